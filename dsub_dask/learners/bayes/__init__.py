@@ -1,0 +1,1 @@
+"""Naive Bayes: Gaussian for numbers, smoothed frequencies for text."""
