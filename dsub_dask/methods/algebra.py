@@ -1,0 +1,309 @@
+"""Products, Gram matrices and Cholesky factors with the same bits on every CPU type.
+
+Each entry of a product is one chain of IEEE fused multiply-adds in index order, so it depends neither
+on the entries beside it nor on the vector width. All arrays are float64, all `picks` are int64, and
+every function can be called from a kernel.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dsub_dask.methods.kernel import kernel
+
+_LANES = 8
+_PANEL_WIDTH = 32
+_PANEL_DEPTH = 128
+
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_VECTOR = ir.VectorType(_DOUBLE, _LANES)
+
+
+class _Vectors:
+    """Writes vector instructions: Numba's own vectoriser keeps no block of sums in registers."""
+
+    def __init__(self, builder: Any, n_lanes: Any = None) -> None:
+        """With `n_lanes`, loads and stores touch only that many leading lanes."""
+        self.builder = builder
+        self.mask = None
+        if n_lanes is not None:
+            lanes = ir.Constant(ir.VectorType(_INT64, _LANES), list(range(_LANES)))
+            self.mask = builder.icmp_signed("<", lanes, self.splat(n_lanes))
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, arguments)
+
+    def splat(self, value: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(value.type, _LANES), None)
+        first = self.builder.insert_element(empty, value, _INT32(0))
+        return self.builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, _LANES), None))
+
+    def advance(self, address: Any, count: Any, step: Any) -> Any:
+        return self.builder.add(address, self.builder.mul(count, step))
+
+    def pointer(self, address: Any, item: Any, index: int = 0) -> Any:
+        return self.builder.gep(self.builder.inttoptr(address, item.as_pointer()), [_INT64(index)])
+
+    def load(self, address: Any, index: int) -> Any:
+        pointer = self.pointer(address, _VECTOR, index)
+        if self.mask is None:
+            return self.builder.load(pointer, align=8)
+        return self.call("llvm.masked.load.v8f64.p0", _VECTOR, pointer, _INT32(8), self.mask, _VECTOR(None))
+
+    def store(self, value: Any, address: Any, index: int) -> None:
+        pointer = self.pointer(address, _VECTOR, index)
+        if self.mask is None:
+            self.builder.store(value, pointer, align=8)
+        else:
+            self.call("llvm.masked.store.v8f64.p0", ir.VoidType(), value, pointer, _INT32(8), self.mask)
+
+    def accumulate(self, total: Any, a: Any, b: Any) -> None:
+        self.builder.store(self.call("llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total)
+
+
+@intrinsic
+def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), write
+
+
+def _write_block(context: Any, builder: Any, arguments: Any, height: int, n_vectors: int) -> None:
+    """Add to `height` rows and `n_vectors` vectors of a product. A block of one vector may be partial."""
+    out, left, right, n_rows, n_lanes, operands = arguments
+    out_step, left_step, left_stride, right_step, picks, depth = cgutils.unpack_tuple(builder, operands)
+    vectors = _Vectors(builder, n_lanes if n_vectors == 1 else None)
+    # A row past the last repeats the first, and so stores the same values again.
+    rows = [
+        builder.select(builder.icmp_signed("<", _INT64(r), n_rows), _INT64(r), _INT64(0))
+        for r in range(height)
+    ]
+    outs = [vectors.advance(out, row, out_step) for row in rows]
+    lefts = [vectors.advance(left, row, left_step) for row in rows]
+    roomy = "+avx512f" in context.codegen().magic_tuple()[2]
+    strip = n_vectors if roomy else min(n_vectors, 4 // height)
+    for first in range(0, n_vectors, strip):
+        span = range(first, first + strip)
+        cells = [(r, v) for r in range(height) for v in span]
+        totals = {(r, v): cgutils.alloca_once_value(builder, vectors.load(outs[r], v)) for r, v in cells}
+        with cgutils.for_range(builder, depth) as loop:
+            pick = builder.load(vectors.pointer(vectors.advance(picks, loop.index, _INT64(8)), _INT64))
+            values = {v: vectors.load(vectors.advance(right, pick, right_step), v) for v in span}
+            for r in range(height):
+                address = vectors.advance(lefts[r], loop.index, left_stride)
+                factor = vectors.splat(builder.load(vectors.pointer(address, _DOUBLE)))
+                for v in span:
+                    vectors.accumulate(totals[r, v], factor, values[v])
+        for r, v in cells:
+            vectors.store(builder.load(totals[r, v]), outs[r], v)
+
+
+def _block(height: int, width: int) -> Any:
+    @intrinsic
+    def add(typing: Any, out: Any, left: Any, right: Any, n_rows: Any, n_lanes: Any, operands: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            _write_block(context, builder, arguments, height, width // _LANES)
+
+        return types.void(*[types.int64] * 5, types.UniTuple(types.int64, 6)), write
+
+    return add
+
+
+_add_1x64, _add_2x32, _add_4x32, _add_edge = _block(1, 64), _block(2, 32), _block(4, 32), _block(4, _LANES)
+
+
+@kernel
+def _add_blocks(out: int, left: int, right: int, n_rows: int, n_columns: int, operands: tuple) -> None:
+    """`add_product` on addresses, so that one compiled copy serves every memory layout."""
+    for i in range(0, n_rows, 4):
+        height, j = n_rows - i, 0
+        out_row, left_row = out + i * operands[0], left + i * operands[1]
+        while j < n_columns:
+            remaining = n_columns - j
+            block = (out_row + 8 * j, left_row, right + 8 * j, height, remaining, operands)
+            if remaining < 32:
+                _add_edge(*block)
+                j += _LANES
+            elif height == 1 and remaining >= 64:
+                _add_1x64(*block)
+                j += 64
+            elif height <= 2:
+                _add_2x32(*block)
+                j += 32
+            else:
+                _add_4x32(*block)
+                j += 32
+
+
+@kernel
+def add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, picks: np.ndarray) -> None:
+    """``out += left @ right[picks, : out.shape[1]]``, unchecked.
+
+    `picks` and each row of `out` and of `right` must be contiguous.
+    """
+    at_picks = np.int64(picks.ctypes.data)
+    operands = (out.strides[0], left.strides[0], left.strides[1], right.strides[0], at_picks, len(picks))
+    at_out, at_left = np.int64(out.ctypes.data), np.int64(left.ctypes.data)
+    _add_blocks(at_out, at_left, np.int64(right.ctypes.data), out.shape[0], out.shape[1], operands)
+
+
+@intrinsic
+def _dot(typing: Any, a: Any, b: Any, length: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, length = arguments
+        totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(4)]
+
+        def add(vectors: _Vectors, start: Any, n_vectors: int) -> None:
+            at_a, at_b = vectors.advance(a, start, _INT64(8)), vectors.advance(b, start, _INT64(8))
+            for v in range(n_vectors):
+                vectors.accumulate(totals[v], vectors.load(at_a, v), vectors.load(at_b, v))
+
+        whole = builder.and_(length, _INT64(-4 * _LANES))
+        with cgutils.for_range_slice(builder, _INT64(0), whole, _INT64(4 * _LANES)) as (start, _):
+            add(_Vectors(builder), start, 4)
+        with cgutils.for_range_slice(builder, whole, length, _INT64(_LANES)) as (start, _):
+            add(_Vectors(builder, builder.sub(length, start)), start, 1)
+        p, q, r, s = (builder.load(total) for total in totals)
+        total = builder.fadd(builder.fadd(p, q), builder.fadd(r, s))
+        for half in (4, 2, 1):
+            partners = ir.Constant(ir.VectorType(_INT32, _LANES), [lane ^ half for lane in range(_LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+        return builder.extract_element(total, _INT32(0))
+
+    return types.float64(types.int64, types.int64, types.int64), write
+
+
+@kernel
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """The inner product of the contiguous `a` and the start of `b`, summed in 32 fixed lanes."""
+    return _dot(a.ctypes.data, b.ctypes.data, a.size)
+
+
+@kernel
+def add_dots(out: np.ndarray, left: np.ndarray, right: np.ndarray, picks: np.ndarray) -> None:
+    """``out += left @ right[picks, : left.shape[1]].T`` by `dot`, on rows that are contiguous."""
+    at_left, at_right = np.int64(left.ctypes.data), np.int64(right.ctypes.data)
+    for j in range(len(picks)):
+        picked = at_right + picks[j] * right.strides[0]
+        for i in range(len(left)):
+            out[i, j] += _dot(at_left + i * left.strides[0], picked, left.shape[1])
+
+
+@kernel
+def gram(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """``A @ A.T`` for ``A = vectors[picks] * scales``. An entry depends on its two vectors alone."""
+    result = np.zeros((len(picks), len(picks)))
+    chunk = np.empty((len(picks), min(_PANEL_DEPTH, len(scales))))
+    for start in range(0, len(scales), _PANEL_DEPTH):
+        factors = scales[start : start + _PANEL_DEPTH]
+        for j in range(len(picks)):
+            values = vectors[picks[j], start:]
+            for i in range(len(factors)):
+                chunk[j, i] = values[i] * factors[i]
+        _add_upper_triangle(result, chunk[:, : len(factors)])
+    _mirror(result)
+    return result
+
+
+@kernel
+def row_gram(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """``A.T @ A`` for ``A = vectors[picks] * scales``: the kernel matrix of the data's rows."""
+    result = np.zeros((len(scales), len(scales)))
+    # An odd number of cache lines in a row keeps a column of the chunk out of a single cache set.
+    chunk = np.empty((_PANEL_DEPTH, (len(scales) + 7) // 8 * 8 | 8))
+    for start in range(0, len(picks), _PANEL_DEPTH):
+        depth = min(_PANEL_DEPTH, len(picks) - start)
+        for j in range(depth):
+            pick = picks[start + j]
+            for i in range(len(scales)):
+                chunk[j, i] = vectors[pick, i] * scales[i]
+        _add_upper_triangle(result, chunk[:depth, : len(scales)].T)
+    _mirror(result)
+    return result
+
+
+@kernel
+def _add_upper_triangle(out: np.ndarray, chunk: np.ndarray) -> None:
+    size, depth = chunk.shape
+    panel, every = np.empty((depth, _PANEL_WIDTH)), np.arange(depth)
+    for start in range(0, size, _PANEL_WIDTH):
+        stop = min(start + _PANEL_WIDTH, size)
+        part = chunk[start:stop]
+        for k in range(depth):
+            for j in range(len(part)):
+                panel[k, j] = part[j, k]
+        add_product(out[:stop, start:stop], chunk, panel, every)
+
+
+@kernel
+def _mirror(matrix: np.ndarray) -> None:
+    for i in range(len(matrix)):
+        for j in range(i):
+            matrix[i, j] = matrix[j, i]
+
+
+@kernel
+def cholesky(matrix: np.ndarray, tolerance: float) -> int:
+    """Overwrite a positive semi-definite matrix with the upper triangular U of ``U.T @ U``; return its rank.
+
+    Only the upper triangle is read. A variable that keeps no more than the share `tolerance` of its
+    diagonal entry, given those before it, is dropped: its row of U is zero.
+    """
+    size, rank = len(matrix), 0
+    negated, floors, every = np.empty((4, size)), np.empty(4), np.arange(size)
+    for start in range(0, size, 4):
+        stop = min(start + 4, size)
+        for i in range(start, stop):
+            floors[i - start] = max(tolerance * matrix[i, i], 0.0)
+            for k in range(start):
+                negated[i - start, k] = -matrix[k, i]
+        add_product(matrix[start:stop, start:], negated, matrix[:, start:], every[:start])
+        for i in range(start, stop):
+            row = matrix[i, i:]
+            for k in range(start, i):
+                _add_multiple(row, -matrix[k, i], matrix[k, i:])
+            kept = row[0] > floors[i - start]
+            rank += kept
+            factor = 1.0 / np.sqrt(row[0]) if kept else 0.0
+            for j in range(len(row)):
+                row[j] *= factor
+            for j in range(i):
+                matrix[i, j] = 0.0
+    return rank
+
+
+@kernel
+def _add_multiple(out: np.ndarray, factor: float, values: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = _fma(factor, values[i], out[i])
+
+
+@kernel
+def solve_lower(factor: np.ndarray, vector: np.ndarray) -> None:
+    """Overwrite `vector` with the x of ``U.T @ x = vector``; a dropped variable gets 0."""
+    for i in range(len(factor)):
+        vector[i] = vector[i] / factor[i, i] if factor[i, i] > 0.0 else 0.0
+        _add_multiple(vector[i + 1 :], -vector[i], factor[i, i + 1 :])
+
+
+@kernel
+def solve_upper(factor: np.ndarray, vector: np.ndarray) -> None:
+    """Overwrite `vector` with the x of ``U @ x = vector``; a dropped variable gets 0."""
+    for i in range(len(factor) - 1, -1, -1):
+        rest = vector[i] - dot(factor[i, i + 1 :], vector[i + 1 :])
+        vector[i] = rest / factor[i, i] if factor[i, i] > 0.0 else 0.0
+
+
+@kernel
+def cholesky_solve(factor: np.ndarray, vectors: np.ndarray) -> None:
+    """Overwrite each row b of `vectors` with the x of ``U.T @ U @ x = b``."""
+    for i in range(len(vectors)):
+        solve_lower(factor, vectors[i])
+        solve_upper(factor, vectors[i])
