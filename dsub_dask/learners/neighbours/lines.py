@@ -1,0 +1,259 @@
+"""Votes from one numeric column, for the `accuracy` measure. On a line, sorting finds the neighbours.
+
+Each `LineVotes` kernel takes the training half's ascending `values` with their `rows`, equal values in
+row order, and returns a vote for each of the ascending `queries`.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dsub_dask.learners.neighbours.space import as_points, gap
+from dsub_dask.learners.neighbours.windows import relative_densities
+from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.portable import exp
+from dsub_dask.methods.target import Target
+from dsub_dask.methods.terms import Terms
+from dsub_dask.methods.voting import ABSTAIN
+
+# A box of training values is one bandwidth wide, and reaches this many bandwidths from its middle. With
+# these, a class's mean bell is within 1e-11 of the truth; classes nearer than the margin are redone.
+_SERIES_TERMS = 16
+_BOX_REACH = 8.5
+_SAFE_MARGIN = 1e-9
+
+# (values, rows, codes, weights, scale, queries, extent, n_classes) -> votes
+LineVotes = Callable[
+    [np.ndarray, np.ndarray, np.ndarray, np.ndarray, float, np.ndarray, float, int], np.ndarray
+]
+
+
+def line_accuracy(columns: Columns, target: Target, line_votes: LineVotes, extent: float) -> np.ndarray:
+    """The `accuracy` measure of each column, all taken as numeric."""
+    correct = np.empty((len(columns), 2))
+    for half in range(2):
+        tested, trained = np.flatnonzero(target.halves == half), np.flatnonzero(target.halves != half)
+        sample, truth = target.take(trained), target.take(tested)
+        for span, tile in columns.tiles():
+            block = Columns.numeric(tile)
+            training = block.take_rows(trained)
+            terms = Terms.learn(training, sample)
+            values, rows = _sorted_with_rows(as_points(terms, training))
+            queries, query_rows = _sorted_with_rows(as_points(terms, block.take_rows(tested)))
+            votes = np.empty(queries.shape, np.int32)
+            labels = sample.codes, sample.row_weights
+            for j, scale in enumerate(terms.scale):
+                votes[j] = line_votes(
+                    values[j], rows[j], *labels, scale, queries[j], extent, target.n_classes
+                )
+            votes[votes == ABSTAIN] = np.argmax(sample.class_totals)
+            hits = (votes == truth.codes[query_rows]) * truth.row_weights[query_rows]
+            correct[span, half] = np.cumsum(hits, axis=1)[:, -1]
+    return target.mean_accuracy(correct)
+
+
+def _sorted_with_rows(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # NumPy's default sort is several times faster than its stable one, but its ties differ between CPUs.
+    rows = np.argsort(points)
+    return _order_ties(points, rows), rows
+
+
+@kernel
+def _order_ties(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Put the `rows` of equal values in ascending order, and return the sorted values."""
+    n_rows = points.shape[1]
+    values = np.empty(points.shape)
+    run_of_row, next_place = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
+    for j in range(len(points)):
+        run = 0
+        for place in range(n_rows):
+            values[j, place] = points[j, rows[j, place]]
+            run = run if values[j, place] == values[j, run] else place
+            run_of_row[rows[j, place]], next_place[place] = run, place
+        for row in range(n_rows):
+            rows[j, next_place[run_of_row[row]]] = row
+            next_place[run_of_row[row]] += 1
+    return values
+
+
+@kernel
+def _first_best(scores: np.ndarray) -> int:
+    best = 0
+    for c in range(1, len(scores)):
+        best = c if scores[c] > scores[best] else best
+    return best
+
+
+@kernel
+def nearest_votes(
+    values: np.ndarray,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    scale: float,
+    queries: np.ndarray,
+    n_neighbors: float,
+    n_classes: int,
+) -> np.ndarray:
+    """Walk outwards from each query, always taking the nearer side's row."""
+    n_rows = len(values)
+    # Walking left must also meet equal values earliest row first, so it reads each run reversed.
+    leftward, run = np.empty(n_rows, np.int64), 0
+    for stop in range(1, n_rows + 1):
+        if stop == n_rows or values[stop] != values[run]:
+            for place in range(run, stop):
+                leftward[place] = rows[run + stop - 1 - place]
+            run = stop
+    votes, scores = np.empty(len(queries), np.int32), np.empty(n_classes)
+    split = 0
+    for i in range(len(queries)):
+        if i > 0 and queries[i] == queries[i - 1]:
+            votes[i] = votes[i - 1]
+            continue
+        while split < n_rows and values[split] < queries[i]:
+            split += 1
+        for c in range(n_classes):
+            scores[c] = 0.0
+        left, right = split - 1, split
+        for _ in range(int(min(n_neighbors, n_rows))):
+            if left < 0 or right == n_rows:
+                go_left = left >= 0
+            else:
+                below, above = gap(queries[i], values[left], scale), gap(queries[i], values[right], scale)
+                go_left = (below < above) | ((below == above) & (leftward[left] < rows[right]))
+            row = leftward[left] if go_left else rows[right]
+            scores[codes[row]] += weights[row]
+            left, right = left - go_left, right + 1 - go_left
+        votes[i] = _first_best(scores)
+    return votes
+
+
+@kernel
+def cube_votes(
+    values: np.ndarray,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    scale: float,
+    queries: np.ndarray,
+    side: float,
+    n_classes: int,
+) -> np.ndarray:
+    """Slide the window along the queries, keeping each class's weight inside it."""
+    votes = np.empty(len(queries), np.int32)
+    scores, counts = np.zeros(n_classes), np.zeros(n_classes, np.int64)
+    first = stop = 0
+    for i, query in enumerate(queries):
+        while stop < len(values) and (values[stop] < query or gap(query, values[stop], scale) <= side / 2):
+            c = codes[rows[stop]]
+            counts[c] += 1
+            scores[c] += weights[rows[stop]]
+            stop += 1
+        while first < stop and gap(query, values[first], scale) > side / 2:
+            c = codes[rows[first]]
+            counts[c] -= 1
+            scores[c] = scores[c] - weights[rows[first]] if counts[c] else 0.0  # Leave no rounding behind.
+            first += 1
+        votes[i] = _first_best(scores) if first < stop else ABSTAIN
+    return votes
+
+
+@kernel
+def gaussian_votes(
+    values: np.ndarray,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    scale: float,
+    queries: np.ndarray,
+    steepness: float,
+    n_classes: int,
+) -> np.ndarray:
+    """Vote by a series for the densities, and by the full sums where its error could change the class."""
+    per_bandwidth = scale * np.sqrt(2.0 * steepness)
+    densities = _series_densities(values, rows, codes, weights, per_bandwidth, queries, n_classes)
+    votes, scores = np.empty(len(queries), np.int32), np.empty(n_classes)
+    doubts, n_doubts = np.empty(len(queries)), 0
+    doubt_of = np.full(len(queries), -1)
+    for i in range(len(queries)):
+        for c in range(n_classes):
+            scores[c] = densities[c, i]
+        votes[i] = _first_best(scores)
+        rivals = 0
+        for c in range(n_classes):
+            rivals += not scores[c] < scores[votes[i]] - _SAFE_MARGIN
+        if rivals > 1:
+            if n_doubts == 0 or gap(queries[i], doubts[n_doubts - 1], scale) > 0.0:
+                doubts[n_doubts] = queries[i]
+                n_doubts += 1
+            doubt_of[i] = n_doubts - 1
+    if n_doubts:
+        points = np.empty((1, len(rows)))
+        for place in range(len(rows)):
+            points[0, rows[place]] = values[place]
+        asked, all_rows = doubts[:n_doubts].reshape(1, n_doubts), np.arange(len(rows))
+        exact = relative_densities(
+            points, np.full(1, scale), codes, weights, np.arange(1), all_rows, asked, steepness, n_classes
+        )
+        for i in range(len(queries)):
+            if doubt_of[i] >= 0:
+                for c in range(n_classes):
+                    scores[c] = exact[c, doubt_of[i]]
+                votes[i] = _first_best(scores)
+    return votes
+
+
+@kernel
+def _series_densities(
+    values: np.ndarray,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    per_bandwidth: float,
+    queries: np.ndarray,
+    n_classes: int,
+) -> np.ndarray:
+    """Each class's mean bell at each query, of shape (C, queries).
+
+    With a query at a and a value at b bandwidths from a box's middle, the bell is
+    ``exp(-a²/2) exp(-b²/2) exp(ab)``. The power series of the last factor lets a box be summed once.
+    """
+    densities, totals = np.zeros((n_classes, len(queries))), np.zeros(n_classes)
+    for row in rows:
+        totals[codes[row]] += weights[row]
+    inverse_factorials = np.ones(_SERIES_TERMS)
+    for power in range(1, _SERIES_TERMS):
+        inverse_factorials[power] = inverse_factorials[power - 1] / power
+    series = np.zeros((n_classes, _SERIES_TERMS))
+    offsets, bells = np.empty(len(queries)), np.empty(len(queries))
+    place = first = stop = 0
+    while place < len(values):
+        edge, box_start = values[place], place
+        while place < len(values) and (place == box_start or gap(values[place], edge, per_bandwidth) <= 1.0):
+            row, b = rows[place], gap(values[place], edge, per_bandwidth) - 0.5
+            c = codes[row]
+            term = weights[row] / totals[c] * exp(-0.5 * b * b)
+            for power in range(_SERIES_TERMS):
+                series[c, power] += term * inverse_factorials[power]
+                term *= b
+            place += 1
+        while stop < len(queries) and (queries[stop] - edge) * per_bandwidth - 0.5 <= _BOX_REACH:
+            stop += 1
+        while first < stop and (queries[first] - edge) * per_bandwidth - 0.5 < -_BOX_REACH:
+            first += 1
+        reached = queries[first:stop]
+        for i in range(len(reached)):
+            offsets[i] = (reached[i] - edge) * per_bandwidth - 0.5
+            bells[i] = exp(-0.5 * offsets[i] * offsets[i])
+        for c in range(n_classes):
+            if series[c, 0] > 0.0:
+                sums = densities[c, first:stop]
+                for i in range(len(reached)):
+                    polynomial = 0.0
+                    for power in range(_SERIES_TERMS):
+                        polynomial = polynomial * offsets[i] + series[c, _SERIES_TERMS - 1 - power]
+                    sums[i] += bells[i] * polynomial
+                for power in range(_SERIES_TERMS):
+                    series[c, power] = 0.0
+    return densities
