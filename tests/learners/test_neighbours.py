@@ -21,6 +21,7 @@ from dsub_dask.errors import DsubError, ModelFileError
 from dsub_dask.learners import KDE, KNN, Parzen
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.neighbours import learner as learner_module
+from dsub_dask.learners.neighbours.lines import _series_densities
 from dsub_dask.learners.neighbours.predictor import NeighboursPredictor
 from dsub_dask.learners.neighbours.teams import MAX_PART_TERMS, form_teams
 from dsub_dask.learners.predictor import Layout
@@ -249,6 +250,22 @@ def test_column_accuracy_with_ties_nulls_outliers_and_text_equals_training(learn
     target = as_target(y, random.uniform(0.1, 3, len(y)) if weighted else None)
     expected = Learner.column_accuracy(learner, columns, target)
     assert_allclose(learner.column_accuracy(columns, target), expected, atol=1e-12)
+
+
+def test_the_series_for_densities_keeps_its_error_bound():
+    # A lone value lies at the edge of its box, where the series is at its worst.
+    queries, row = np.linspace(-15, 15, 3001), np.arange(1)
+    found = _series_densities(np.zeros(1), row, np.zeros(1, np.int32), np.ones(1), 1.0, queries, 1)
+    assert_allclose(found[0], np.exp(-(queries**2) / 2), rtol=0, atol=1e-11)
+
+
+@each_learner
+def test_column_accuracy_does_not_depend_on_the_block(learner):
+    X, y = blobs(3000, 30)
+    X[::7, ::4] = np.nan
+    columns, target = as_columns(np.round(X)), as_target(y, np.random.default_rng(0).uniform(0.1, 3, 3000))
+    alone = [learner.column_accuracy(columns.take(slice(j, j + 1)), target)[0] for j in range(30)]
+    assert_array_equal(learner.column_accuracy(columns, target), alone)
 
 
 @each_learner

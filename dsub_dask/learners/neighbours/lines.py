@@ -31,25 +31,25 @@ LineVotes = Callable[
 
 def line_accuracy(columns: Columns, target: Target, line_votes: LineVotes, extent: float) -> np.ndarray:
     """The `accuracy` measure of each column, all taken as numeric."""
+    half_rows = [np.flatnonzero(target.halves == half) for half in range(2)]
+    targets = [target.take(rows) for rows in half_rows]
     correct = np.empty((len(columns), 2))
-    for half in range(2):
-        tested, trained = np.flatnonzero(target.halves == half), np.flatnonzero(target.halves != half)
-        sample, truth = target.take(trained), target.take(tested)
-        for span, tile in columns.tiles():
-            block = Columns.numeric(tile)
-            training = block.take_rows(trained)
-            terms = Terms.learn(training, sample)
-            values, rows = _sorted_with_rows(as_points(terms, training))
-            queries, query_rows = _sorted_with_rows(as_points(terms, block.take_rows(tested)))
+    for span, tile in columns.tiles():
+        blocks = [Columns.numeric(tile).take_rows(rows) for rows in half_rows]
+        terms = [Terms.learn(*half) for half in zip(blocks, targets, strict=True)]
+        lines = [_sorted_with_rows(as_points(*half)) for half in zip(terms, blocks, strict=True)]
+        for tested, trained in (0, 1), (1, 0):
+            (values, rows), sample, truth = lines[trained], targets[trained], targets[tested]
+            queries, query_rows = _sorted_again(as_points(terms[trained], blocks[tested]), lines[tested][1])
             votes = np.empty(queries.shape, np.int32)
             labels = sample.codes, sample.row_weights
-            for j, scale in enumerate(terms.scale):
+            for j, scale in enumerate(terms[trained].scale):
                 votes[j] = line_votes(
                     values[j], rows[j], *labels, scale, queries[j], extent, target.n_classes
                 )
             votes[votes == ABSTAIN] = np.argmax(sample.class_totals)
             hits = (votes == truth.codes[query_rows]) * truth.row_weights[query_rows]
-            correct[span, half] = np.cumsum(hits, axis=1)[:, -1]
+            correct[span, tested] = np.cumsum(hits, axis=1)[:, -1]
     return target.mean_accuracy(correct)
 
 
@@ -57,6 +57,14 @@ def _sorted_with_rows(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # NumPy's default sort is several times faster than its stable one, but its ties differ between CPUs.
     rows = np.argsort(points)
     return _order_ties(points, rows), rows
+
+
+def _sorted_again(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Reuse a half's order as training rows. It fails only where nulls now take the other half's mean."""
+    values, rows = np.take_along_axis(points, rows, axis=1), rows.copy()
+    moved = np.flatnonzero((values[:, 1:] < values[:, :-1]).any(axis=1))
+    values[moved], rows[moved] = _sorted_with_rows(points[moved])
+    return values, rows
 
 
 @kernel

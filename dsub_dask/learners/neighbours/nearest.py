@@ -19,6 +19,13 @@ _SPARE_PLACES = 32
 _FLOAT32_ROUNDING = 2.0**-24
 _UNDERFLOW_SLACK = 1e-20
 
+# What one member's exact distances are taken from: (points, scale, its terms, queries).
+Space = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+# For each query of one member: the listed rows, the floor of each one's estimate, how many are listed,
+# and a heap of the k lowest ceilings so far.
+Shortlists = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 def shortlist_bytes(n_neighbors: int) -> int:
     """The scratch memory for one query of one member."""
@@ -46,6 +53,7 @@ def nearest_rows(
     n_members, n_parts = uses.shape
     n_queries, width = queries.shape[1], min(_CHUNK_ROWS, len(rows))
     asked = np.empty((len(team_terms), n_queries), np.float32)
+    # Half of the squared length of each query and each row of a chunk, part by part.
     query_norms, row_norms = np.empty((n_parts, n_queries)), np.empty((n_parts, width))
     all_queries, longest = np.arange(n_queries), 0
     for part in range(n_parts):
@@ -57,18 +65,14 @@ def nearest_rows(
     # One rounding for each term of a part, three for each part added, and a few for the conversions.
     roundings = (longest + 3 * n_parts + 16) * _FLOAT32_ROUNDING
     tolerance = roundings / (1.0 - roundings)
-    query_slack = np.empty((n_members, n_queries))
-    for member in range(n_members):
-        _add_parts(query_norms, uses[member], query_slack[member])
 
     capacity = 2 * k + _SPARE_PLACES
     listed = np.zeros((n_members, n_queries, capacity), np.int64)
     floors = np.empty((n_members, n_queries, capacity), np.float32)
-    ceilings = np.full((n_members, n_queries, k), np.inf)
     lengths = np.zeros((n_members, n_queries), np.int64)
+    ceilings = np.full((n_members, n_queries, k), np.inf)
     stored = np.empty(longest * width, np.float32)
     products = np.empty((n_parts, n_queries * width), np.float32)
-    norms, offsets, estimates = np.empty(width), np.empty(width, np.float32), np.empty(width, np.float32)
     for first in range(0, len(rows), width):
         chunk = rows[first : first + width]
         size = len(chunk)
@@ -77,60 +81,80 @@ def nearest_rows(
             block = stored[: (stop - start) * size].reshape(stop - start, size)
             _gather(points, centre, scale, team_terms[start:stop], chunk, block, row_norms[part])
             np.dot(asked[start:stop].T, block, products[part, : n_queries * size].reshape(n_queries, size))
-        for member in range(n_members):
-            terms = member_terms[member_starts[member] : member_starts[member + 1]]
-            _add_parts(row_norms, uses[member], norms)
-            for j in range(size):
-                offsets[j] = norms[j] * (1.0 - tolerance)
-            for query in range(n_queries):
-                # An estimate is a floor: the row's own slack is taken off it. The query's slack is the
-                # same for all rows, so it goes on the ceilings twice instead.
-                for j in range(size):
-                    estimates[j] = offsets[j]
-                at = np.uint64(query * size)
-                for part in range(n_parts):
-                    repeats = uses[member, part]
-                    if repeats > 0:
-                        for j in range(size):
-                            estimates[j] -= repeats * products[part, at + np.uint64(j)]
-                limit, hits = ceilings[member, query, k - 1], 0
-                for j in range(size):
-                    hits += estimates[j] <= limit
-                if hits == 0:
-                    continue
-                own_rows, own_floors = listed[member, query], floors[member, query]
-                own_ceilings, length = ceilings[member, query], lengths[member, query]
-                for j in range(size):
-                    if estimates[j] <= limit:
-                        own_rows[length], own_floors[length] = chunk[j], estimates[j]
-                        length += 1
-                        slack = 2.0 * tolerance * (norms[j] + query_slack[member, query]) + _UNDERFLOW_SLACK
-                        _keep_lowest(own_ceilings, estimates[j] + slack)
-                        if length == capacity:
-                            length = _drop_distant(own_rows, own_floors, length, own_ceilings[k - 1])
-                            if 2 * length > capacity:
-                                radius = _settle(
-                                    points, scale, terms, queries, query, own_rows[:length], own_floors, k
-                                )
-                                length = k
-                                if radius == 0.0:  # No later row can displace k copies of the query.
-                                    own_ceilings[k - 1] = -np.inf
-                        limit = own_ceilings[k - 1]
-                lengths[member, query] = length
-
-    for member in range(n_members):
-        terms = member_terms[member_starts[member] : member_starts[member + 1]]
-        for query in range(n_queries):
-            own_rows, own_floors, length = (
-                listed[member, query],
-                floors[member, query],
-                lengths[member, query],
-            )
-            if length > k:
-                length = _drop_distant(own_rows, own_floors, length, ceilings[member, query, k - 1])
-            if length > k:
-                _settle(points, scale, terms, queries, query, own_rows[:length], own_floors, k)
+        for m in range(n_members):
+            space = points, scale, member_terms[member_starts[m] : member_starts[m + 1]], queries
+            shortlists = listed[m], floors[m], lengths[m], ceilings[m]
+            _offer_chunk(chunk, products, row_norms, query_norms, uses[m], tolerance, space, shortlists)
+            if first + width >= len(rows):
+                _close_shortlists(space, shortlists)
     return listed[:, :, :k]
+
+
+@kernel
+def _offer_chunk(
+    chunk: np.ndarray,
+    products: np.ndarray,
+    row_norms: np.ndarray,
+    query_norms: np.ndarray,
+    uses: np.ndarray,
+    tolerance: float,
+    space: Space,
+    shortlists: Shortlists,
+) -> None:
+    """Add the rows of `chunk` that may be among a query's k nearest to one member's shortlists.
+
+    A floor has the row's share of the error taken off. The query's share is the same for all rows, so
+    it goes on the ceilings twice instead.
+    """
+    listed, floors, lengths, ceilings = shortlists
+    size, capacity, k = len(chunk), listed.shape[1], ceilings.shape[1]
+    own_row_norms, own_query_norms = _add_parts(row_norms, uses), _add_parts(query_norms, uses)
+    offsets, estimates = np.empty(size, np.float32), np.empty(size, np.float32)
+    for j in range(size):
+        offsets[j] = own_row_norms[j] * (1.0 - tolerance)
+    for query in range(len(listed)):
+        for j in range(size):
+            estimates[j] = offsets[j]
+        at = np.uint64(query * size)
+        for part in range(len(uses)):
+            repeats = uses[part]
+            if repeats > 0:
+                for j in range(size):
+                    estimates[j] -= repeats * products[part, at + np.uint64(j)]
+        limit, hits = ceilings[query, 0], 0
+        for j in range(size):  # This count vectorises, and usually spares the loop below.
+            hits += estimates[j] <= limit
+        if hits == 0:
+            continue
+        own_rows, own_floors, heap, length = listed[query], floors[query], ceilings[query], lengths[query]
+        for j in range(size):
+            if estimates[j] <= limit:
+                own_rows[length], own_floors[length] = chunk[j], estimates[j]
+                length += 1
+                slack = 2.0 * tolerance * (own_row_norms[j] + own_query_norms[query]) + _UNDERFLOW_SLACK
+                _keep_lowest(heap, estimates[j] + slack)
+                if length == capacity:
+                    length = _drop_distant(own_rows, own_floors, length, heap[0])
+                    if 2 * length > capacity:
+                        radius = _settle(space, query, own_rows[:length], own_floors, k)
+                        length = k
+                        if radius == 0.0:  # No later row can displace k copies of the query.
+                            heap[0] = -np.inf
+                limit = heap[0]
+        lengths[query] = length
+
+
+@kernel
+def _close_shortlists(space: Space, shortlists: Shortlists) -> None:
+    """Cut each shortlist to its k nearest rows."""
+    listed, floors, lengths, ceilings = shortlists
+    k = ceilings.shape[1]
+    for query in range(len(listed)):
+        length = lengths[query]
+        if length > k:
+            length = _drop_distant(listed[query], floors[query], length, ceilings[query, 0])
+        if length > k:
+            _settle(space, query, listed[query, :length], floors[query], k)
 
 
 @kernel
@@ -176,24 +200,28 @@ def _gather(
 
 
 @kernel
-def _add_parts(by_part: np.ndarray, uses: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = 0.0
+def _add_parts(by_part: np.ndarray, uses: np.ndarray) -> np.ndarray:
+    sums = np.zeros(by_part.shape[1])
     for part in range(len(uses)):
-        if uses[part] > 0:
-            for i in range(len(out)):
-                out[i] += uses[part] * by_part[part, i]
+        repeats = uses[part]
+        if repeats > 0:
+            for i in range(len(sums)):
+                sums[i] += repeats * by_part[part, i]
+    return sums
 
 
 @kernel
-def _keep_lowest(lowest: np.ndarray, value: float) -> None:
-    """Put `value` into the ascending `lowest`, if it is below the last, which then drops out."""
-    place = len(lowest) - 1
-    if value < lowest[place]:
-        while place > 0 and value < lowest[place - 1]:
-            lowest[place] = lowest[place - 1]
-            place -= 1
-        lowest[place] = value
+def _keep_lowest(heap: np.ndarray, value: float) -> None:
+    """Let `value` replace the highest of `heap`, which is its first, if it is lower."""
+    if value < heap[0]:
+        place, child = 0, 1
+        while child < len(heap):
+            child += heap[min(child + 1, len(heap) - 1)] > heap[child]
+            if heap[child] <= value:
+                break
+            heap[place] = heap[child]
+            place, child = child, 2 * child + 1
+        heap[place] = value
 
 
 @kernel
@@ -207,17 +235,9 @@ def _drop_distant(rows: np.ndarray, floors: np.ndarray, length: int, ceiling: fl
 
 
 @kernel
-def _settle(
-    points: np.ndarray,
-    scale: np.ndarray,
-    terms: np.ndarray,
-    queries: np.ndarray,
-    query: int,
-    rows: np.ndarray,
-    floors: np.ndarray,
-    k: int,
-) -> float:
+def _settle(space: Space, query: int, rows: np.ndarray, floors: np.ndarray, k: int) -> float:
     """Move the k nearest of the shortlist to its front, in order. Returns the k-th squared distance."""
+    points, scale, terms, queries = space
     distances, lowest = np.zeros(len(rows)), np.full(k, np.inf)
     for term in terms:
         value, factor = queries[term, query], scale[term]
@@ -226,7 +246,7 @@ def _settle(
             distances[place] += step * step
     for distance in distances:
         _keep_lowest(lowest, distance)
-    radius = lowest[k - 1]
+    radius = lowest[0]
     places_at_radius = kept = 0
     for distance in lowest:
         places_at_radius += distance == radius

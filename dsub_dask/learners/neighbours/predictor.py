@@ -115,7 +115,8 @@ class NeighboursPredictor(Predictor):
         if self._rule == Rule.NEAREST:
             n_neighbors = min(int(self._extent), max(map(len, self._member_rows)))
             row_bytes += MAX_MEMBERS * shortlist_bytes(n_neighbors)
-        return int(np.clip(_TILE_BYTES // row_bytes // 16 * 16, 16, _TILE_ROWS))
+        fitting = max(1, min(_TILE_BYTES // row_bytes, _TILE_ROWS))
+        return fitting // 16 * 16 or fitting
 
     def vote(self, tile: np.ndarray, soft: bool) -> tuple[np.ndarray, np.ndarray]:
         n_rows, step = tile.shape[1], self.tile_rows

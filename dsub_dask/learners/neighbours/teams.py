@@ -66,12 +66,17 @@ class _Cut:
         return type(self)((np.cumsum(sizes > 0) - 1)[keys], sizes[present], uses)
 
     @property
+    def held(self) -> np.ndarray:
+        """Whether any member holds each part."""
+        return np.asarray(self.uses.any(axis=0))
+
+    @property
     def cost(self) -> int:
-        held = self.sizes[self.uses.any(axis=0)]
+        held = self.sizes[self.held]
         return int(held.sum() + _PART_COST * len(held) + _USE_COST * np.count_nonzero(self.uses))
 
     def team(self, first_member: int) -> Team:
-        held = self.uses.any(axis=0)
+        held = self.held
         terms = np.flatnonzero(held[self.parts])
         narrow = self.parts[terms].astype(np.min_scalar_type(len(held)))  # For NumPy's radix sort.
         terms = terms[np.argsort(narrow, kind="stable")]
