@@ -1,0 +1,1 @@
+"""Linear members: ridge, logistic regression, a linear SVM and linear discriminant analysis."""

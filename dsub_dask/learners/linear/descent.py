@@ -1,0 +1,279 @@
+"""Logistic regression and the SVM, by L-BFGS on top of a factored Hessian.
+
+The first Hessian, at zero, is a multiple of the Gram matrix that members share. A member works out its
+own only after iterations that have cost about as much, so a small one takes plain Newton steps. Members
+advance together, so that the rows come from memory once for all of them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsub_dask.learners.linear.design import Labels, dots, grams
+from dsub_dask.learners.linear.direct import ROUNDING
+from dsub_dask.learners.linear.losses import (
+    add_penalty,
+    curvature,
+    descend,
+    intercept_curvature,
+    is_settled,
+    write_residuals,
+)
+from dsub_dask.methods.algebra import (
+    add_dots,
+    add_product,
+    cholesky,
+    dot,
+    gram,
+    row_gram,
+    solve_lower,
+    solve_upper,
+)
+from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.terms import run_starts
+
+HISTORY = 10
+
+# Rows that all members read before the next are fetched. This fixes the order of the gradient's sums.
+_CHUNK_ROWS = 256
+
+# A new Hessian costs about one iteration for every so many terms.
+_TERMS_PER_ITERATION = 16
+
+
+def fit_by_descent(
+    design: np.ndarray,
+    subspaces: Sequence[np.ndarray],
+    labels: Labels,
+    cost: float,
+    hinge: bool,
+    tolerance: float,
+    max_iterations: int,
+) -> list[np.ndarray]:
+    """One fit of shape (outputs, terms + 1) for each subspace; the last column holds the intercepts."""
+    n_rows, costs = design.shape[1], cost * labels.weights
+
+    def solve(features: np.ndarray, parts: list[np.ndarray]) -> list[np.ndarray]:
+        parts = [np.append(picks, len(features) - 1) for picks in parts]
+        starts = run_starts(np.array([len(picks) for picks in parts]))
+        matrices = np.concatenate([matrix.ravel() for matrix in grams(features, parts, np.sqrt(costs))])
+        problems = labels.signs[:, None] if hinge else labels.signs[None]
+        shared = (features, np.concatenate(parts), starts, matrices, costs, hinge, tolerance, max_iterations)
+        found = np.stack([_minimise(signs, *shared) for signs in problems], axis=1)
+        return [
+            fit[:, : problems.shape[1] * len(picks)].reshape(-1, len(picks))
+            for fit, picks in zip(found, parts, strict=True)
+        ]
+
+    def solve_wide(picks: np.ndarray) -> np.ndarray:
+        """The rows of the kernel matrix's factor are the terms in a basis of the space that rows span."""
+        factor = row_gram(design, picks, design[-1])
+        cholesky(factor, 100 * ROUNDING)
+        [fit] = solve(np.vstack([factor, design[-1]]), [np.arange(n_rows)])
+        duals = fit[:, :-1].copy()
+        for row in duals:
+            solve_upper(factor, row)
+        return np.column_stack([dots(duals, design, picks), fit[:, -1]])
+
+    tall = [picks for picks in subspaces if len(picks) <= n_rows]
+    fits = iter(solve(design, tall) if tall else [])
+    return [next(fits) if len(picks) <= n_rows else solve_wide(picks) for picks in subspaces]
+
+
+@kernel
+def _shaped(buffer: np.ndarray, n_outputs: int, size: int) -> np.ndarray:
+    """A member's part of a row that is long enough for the largest member."""
+    return buffer[: n_outputs * size].reshape(n_outputs, size)
+
+
+@kernel
+def _write_factor(matrix: np.ndarray, multiple: float, hinge: bool, out: np.ndarray) -> None:
+    """Write to the flat `out` the factor of the Hessian whose loss part is ``multiple * matrix``."""
+    size = len(matrix)
+    factor = _shaped(out, size, size)
+    for i in range(size):
+        for j in range(size):
+            factor[i, j] = multiple * matrix[i, j]
+        factor[i, i] += 1.0 if i < size - 1 else intercept_curvature(hinge)
+    cholesky(factor, ROUNDING)
+
+
+@kernel
+def _precondition(factors: np.ndarray, vector: np.ndarray, size: int) -> None:
+    """Solve with each output's own block of the Hessian."""
+    n_outputs = len(factors)
+    by_output = _shaped(vector, n_outputs, size)
+    for c in range(n_outputs):
+        factor = _shaped(factors[c], size, size)
+        solve_lower(factor, by_output[c])
+        solve_upper(factor, by_output[c])
+    # The blocks miss that a softmax ignores a shift of all scores. The optimum has none, so allow none.
+    for j in range(size if n_outputs > 1 else 0):
+        shift = 0.0
+        for c in range(n_outputs):
+            shift += by_output[c, j]
+        for c in range(n_outputs):
+            by_output[c, j] -= shift / n_outputs
+
+
+@kernel
+def _write_direction(
+    gradient: np.ndarray,
+    moves: np.ndarray,
+    turns: np.ndarray,
+    age: int,
+    factors: np.ndarray,
+    size: int,
+    direction: np.ndarray,
+) -> None:
+    """The two loops of L-BFGS. Step s since the Hessian left its move and its turn at ``s % HISTORY``."""
+    length, oldest = len(gradient), max(0, age - HISTORY)
+    amounts, inverses = np.empty(HISTORY), np.empty(HISTORY)
+    for j in range(length):
+        direction[j] = -gradient[j]
+    for step in range(age - 1, oldest - 1, -1):
+        at = step % HISTORY
+        bend = dot(moves[at, :length], turns[at])
+        inverses[at] = 1.0 / bend if bend > 0.0 else 0.0
+        amount = amounts[at] = inverses[at] * dot(moves[at, :length], direction)
+        for j in range(length):
+            direction[j] -= amount * turns[at, j]
+    _precondition(factors, direction, size)
+    if age > 0 and inverses[(age - 1) % HISTORY] > 0.0:
+        at = (age - 1) % HISTORY
+        solved = turns[at, :length].copy()
+        _precondition(factors, solved, size)
+        stretch = 1.0 / (inverses[at] * dot(solved, turns[at]))
+        for j in range(length):
+            direction[j] *= stretch
+    for step in range(oldest, age):
+        at = step % HISTORY
+        amount = amounts[at] - inverses[at] * dot(turns[at, :length], direction)
+        for j in range(length):
+            direction[j] += amount * moves[at, j]
+
+
+@kernel
+def _sweep(
+    design: np.ndarray,
+    picks: np.ndarray,
+    starts: np.ndarray,
+    active: np.ndarray,
+    by_term: np.ndarray,
+    by_row: np.ndarray,
+    to_rows: bool,
+) -> None:
+    """Multiply the active members' terms by `by_term` into `by_row`, or the other way round."""
+    _, n_outputs, n_rows = by_row.shape
+    for member in range(len(active)):
+        if active[member] and to_rows:
+            by_row[member] = 0.0
+        elif active[member]:
+            by_term[member] = 0.0
+    for low in range(0, n_rows, _CHUNK_ROWS):
+        for member in range(len(active)):
+            if active[member]:
+                own = picks[starts[member] : starts[member + 1]]
+                terms = _shaped(by_term[member], n_outputs, len(own))
+                rows = by_row[member, :, low : low + _CHUNK_ROWS]
+                if to_rows:
+                    add_product(rows, terms, design[:, low:], own)
+                else:
+                    add_dots(terms, rows, design[:, low:], own)
+
+
+@kernel
+def _refresh(
+    design: np.ndarray,
+    picks: np.ndarray,
+    residuals: np.ndarray,
+    signs: np.ndarray,
+    costs: np.ndarray,
+    hinge: bool,
+    factors: np.ndarray,
+) -> None:
+    roots = np.empty(len(costs))
+    for c in range(len(signs)):
+        for i in range(len(costs)):
+            roots[i] = np.sqrt(curvature(residuals[c, i], signs[c, i], costs[i], hinge))
+        _write_factor(gram(design, picks, roots), 1.0, hinge, factors[c])
+
+
+@kernel
+def _minimise(
+    signs: np.ndarray,
+    design: np.ndarray,
+    picks: np.ndarray,
+    starts: np.ndarray,
+    matrices: np.ndarray,
+    costs: np.ndarray,
+    hinge: bool,
+    tolerance: float,
+    max_iterations: int,
+) -> np.ndarray:
+    """Each member's fit, flat, at the start of its row. `matrices` holds their Gram matrices end to end."""
+    n_members, (n_outputs, n_rows) = len(starts) - 1, signs.shape
+    largest = 0
+    for member in range(n_members):
+        largest = max(largest, starts[member + 1] - starts[member])
+    by_term, by_row = (n_members, n_outputs * largest), (n_members, n_outputs, n_rows)
+    fits, gradients, directions = np.zeros(by_term), np.zeros(by_term), np.zeros(by_term)
+    scores, changes, residuals = np.zeros(by_row), np.zeros(by_row), np.zeros(by_row)
+    moves, turns = np.zeros((n_members, HISTORY, by_term[1])), np.zeros((n_members, HISTORY, by_term[1]))
+    factors = np.zeros((n_members, n_outputs, largest * largest))
+    slopes, ages, active = np.zeros(n_members), np.zeros(n_members, np.int64), np.ones(n_members, np.bool_)
+
+    curvature_at_zero, at = 2.0 if hinge else 0.25 if n_outputs == 1 else 1.0 / n_outputs, 0
+    for member in range(n_members):
+        size = starts[member + 1] - starts[member]
+        for c in range(n_outputs):
+            _write_factor(_shaped(matrices[at:], size, size), curvature_at_zero, hinge, factors[member, c])
+        write_residuals(scores[member], changes[member], 0.0, signs, costs, hinge, residuals[member])
+        at += size * size
+
+    for _ in range(max_iterations):
+        _sweep(design, picks, starts, active, gradients, residuals, np.bool_(False))
+        n_active = 0
+        for member in range(n_members):
+            if not active[member]:
+                continue
+            own = picks[starts[member] : starts[member + 1]]
+            size, gradient = len(own), gradients[member, : n_outputs * len(own)]
+            fit = _shaped(fits[member], n_outputs, size)
+            add_penalty(_shaped(gradient, n_outputs, size), fit, hinge)
+            for j in range(len(gradient) if ages[member] else 0):
+                turns[member, (ages[member] - 1) % HISTORY, j] += gradient[j]
+            # Only the history knows how the outputs of a softmax interact, so it is given time to fill.
+            if ages[member] > size // _TERMS_PER_ITERATION + (HISTORY if n_outputs > 1 else 0):
+                _refresh(design, own, residuals[member], signs, costs, hinge, factors[member])
+                ages[member] = 0
+            direction = directions[member]
+            _write_direction(
+                gradient, moves[member], turns[member], ages[member], factors[member], size, direction
+            )
+            slopes[member] = dot(gradient, direction)
+            active[member] = not is_settled(slopes[member], fit, residuals[member], signs, hinge, tolerance)
+            n_active += active[member]
+        if n_active == 0:
+            break
+        _sweep(design, picks, starts, active, directions, changes, np.bool_(True))
+        for member in range(n_members):
+            if not active[member]:
+                continue
+            size = starts[member + 1] - starts[member]
+            step = descend(
+                _shaped(fits[member], n_outputs, size),
+                _shaped(directions[member], n_outputs, size),
+                slopes[member],
+                scores[member],
+                changes[member],
+                signs,
+                costs,
+                hinge,
+                residuals[member],
+            )
+            for j in range(n_outputs * size):
+                moves[member, ages[member] % HISTORY, j] = step * directions[member, j]
+                turns[member, ages[member] % HISTORY, j] = -gradients[member, j]
+            ages[member] += 1
+    return fits
