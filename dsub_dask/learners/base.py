@@ -59,6 +59,10 @@ class Learner(ABC):
     #: Such a learner can store what members have in common once.
     trains_together: ClassVar[bool] = False
 
+    #: Into how many groups the members are cut for each task slot. Fewer groups share more work among
+    #: their members; more balance the load better.
+    groups_per_slot: ClassVar[int] = 1
+
     def check(self) -> None:  # noqa: B027
         """Raise `DsubError` for a bad parameter."""
 
