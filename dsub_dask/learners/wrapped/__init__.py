@@ -1,0 +1,1 @@
+"""Any scikit-learn classifier or pipeline as a base learner."""
