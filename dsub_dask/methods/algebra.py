@@ -120,7 +120,9 @@ _add_1x64, _add_2x32, _add_4x32, _add_edge = _block(1, 64), _block(2, 32), _bloc
 
 
 @kernel
-def _add_blocks(out: int, left: int, right: int, n_rows: int, n_columns: int, operands: tuple) -> None:
+def _add_blocks(
+    out: np.int64, left: np.int64, right: np.int64, n_rows: int, n_columns: int, operands: tuple
+) -> None:
     """`add_product` on addresses, so that one compiled copy serves every memory layout."""
     for i in range(0, n_rows, 4):
         height, j = n_rows - i, 0

@@ -161,9 +161,12 @@ def _sweep(
     active: np.ndarray,
     by_term: np.ndarray,
     by_row: np.ndarray,
-    to_rows: bool,
+    to_rows: np.bool_,
 ) -> None:
-    """Multiply the active members' terms by `by_term` into `by_row`, or the other way round."""
+    """Multiply the active members' terms by `by_term` into `by_row`, or the other way round.
+
+    Numba would compile a copy for each literal `to_rows`, so callers pass a NumPy boolean.
+    """
     _, n_outputs, n_rows = by_row.shape
     for member in range(len(active)):
         if active[member] and to_rows:
