@@ -1,5 +1,7 @@
 """Fixed pseudo-random numbers: the same in every release of NumPy."""
 
+import math
+
 import numpy as np
 
 
@@ -14,6 +16,17 @@ def scramble(numbers: np.ndarray, *keys: int) -> np.ndarray:
 def shuffled(count: int, *keys: int) -> np.ndarray:
     """A permutation of ``range(count)`` that depends on `keys` alone."""
     return np.argsort(scramble(np.arange(count), *keys))  # The mixer is one to one: no ties.
+
+
+def spread_positions(first: int, count: int, size: int) -> np.ndarray:
+    """Items `first` to ``first + count`` of a fixed cycle through ``range(size)``.
+
+    The cycle steps by the golden ratio of `size`, so any stretch of it covers the range evenly.
+    """
+    step = int(size * 0.6180339887498949) + 1
+    while math.gcd(step, size) != 1:
+        step += 1
+    return np.arange(first, first + count) % size * step % size
 
 
 def _mix(state: np.ndarray) -> np.ndarray:
