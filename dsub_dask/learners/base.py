@@ -9,7 +9,7 @@ import numpy as np
 
 from dsub_dask.errors import check_choice
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor, join_arrays
-from dsub_dask.learners.table import predictor_class
+from dsub_dask.learners.table import FAMILIES, predictor_class
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.target import Target
 
@@ -62,6 +62,11 @@ class Learner(ABC):
     #: Into how many groups the members are cut for each task slot. Fewer groups share more work among
     #: their members; more balance the load better.
     groups_per_slot: ClassVar[int] = 1
+
+    @property
+    def stores_rows(self) -> bool:
+        """Whether the model will contain training rows. Members with rows of their own then share them."""
+        return self.family in FAMILIES and predictor_class(self.family).holds_rows
 
     def check(self) -> None:  # noqa: B027
         """Raise `DsubError` for a bad parameter."""

@@ -1,5 +1,6 @@
 """What trained members are once frozen: plain arrays, and the code that reads them."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,15 @@ def join_arrays(parts: Sequence[Arrays]) -> Arrays:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def digest_arrays(arrays: Arrays) -> bytes:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name])
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +83,10 @@ class Predictor(ABC):
     family: ClassVar[str]
 
     #: Whether the arrays contain training rows.
-    holds_rows: ClassVar[bool] = False
+    holds_rows: bool = False
+
+    #: The class name of members that are not plain arrays, and so cannot go into a model file.
+    unsavable: str | None = None
 
     def __init__(self, arrays: Arrays, layout: Layout) -> None:
         self.arrays = arrays
@@ -106,6 +119,10 @@ class Predictor(ABC):
         totals : float64 array of shape (C, rows)
             The members' probabilities, added in member order. Unspecified unless `soft`.
         """
+
+    def digest(self) -> bytes:
+        """A hash of all that the members learned."""
+        return digest_arrays(self.arrays)
 
     def array(self, name: str, dtype: type, *shape: int | None) -> np.ndarray:
         """The array `name`, which must have this type and shape (None is any length) and be finite."""

@@ -122,7 +122,7 @@ class NaiveBayes(Learner):
                 trained = np.ascontiguousarray(moments[:, 1 - half : 2 - half])
                 gaussians, _ = _fit_gaussians(trained, float(self.var_smoothing))
                 tested = rows[starts[half * target.n_classes] : starts[(half + 1) * target.n_classes]]
-                correct[span, half] = _correct_weight(
+                correct[span, half] = correct_weight(
                     tile, gaussians, log_totals[1 - half], tested, target.codes, target.row_weights
                 )
         accuracy = target.mean_accuracy(correct)
@@ -187,7 +187,7 @@ def _fit_gaussians(moments: np.ndarray, smoothing: float) -> tuple[np.ndarray, n
 
 
 @kernel
-def _correct_weight(
+def correct_weight(
     tile: np.ndarray,
     gaussians: np.ndarray,
     log_priors: np.ndarray,

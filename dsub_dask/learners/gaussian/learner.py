@@ -9,7 +9,7 @@ import numpy as np
 
 from dsub_dask.errors import check_integer, check_number
 from dsub_dask.learners.base import Learner, Member
-from dsub_dask.learners.bayes.learner import _correct_weight
+from dsub_dask.learners.bayes.learner import correct_weight
 from dsub_dask.learners.gaussian.covariance import ClassScatter, Shrinkage
 from dsub_dask.learners.gaussian.mixture import fit_mixture, fit_single_mixtures
 from dsub_dask.learners.gaussian.predictor import between_class_share, member_arrays, share_deviations
@@ -52,7 +52,7 @@ class _GaussianLearner(Learner):
                 terms = Terms.learn(parts[1 - half], samples[1 - half])
                 gaussians = self._fit_single_terms(terms.apply(parts[1 - half]), samples[1 - half])
                 rows = np.arange(len(tested), dtype=np.uint32)
-                correct[start : start + width, half] = _correct_weight(
+                correct[start : start + width, half] = correct_weight(
                     terms.apply(parts[half]), gaussians, no_priors, rows, tested.codes, tested.row_weights
                 )
         accuracy = target.mean_accuracy(correct)

@@ -77,7 +77,7 @@ class GaussianPredictor(Predictor):
         self._deviation_starts = starts = self.array("deviation_starts", np.int64, n_terms)
         lengths = np.repeat(ranks.sum(axis=1) * low_rank, member_terms)
         self.require((starts >= 0) & (starts <= len(self._deviations) - lengths), "deviation_starts")
-        self.holds_rows = bool(low_rank.any())  # type: ignore[misc]
+        self.holds_rows = bool(low_rank.any())
 
     @property
     def tile_rows(self) -> int:

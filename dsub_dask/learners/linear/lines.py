@@ -96,7 +96,7 @@ def line_accuracy(columns: Columns, target: Target, fit_lines: Callable[[Half], 
             half = Half(known, values[trained], *summary)
             lines = fit_lines(half) if len(known.classes) > 1 else np.zeros((len(tile), 1, 2))
             terms = half.standardised(values[tested])
-            correct[span, tested] = _correct_weight(
+            correct[span, tested] = correct_weight(
                 lines, known.classes, terms, truth.codes, truth.row_weights
             )
     return target.mean_accuracy(correct)
@@ -133,7 +133,7 @@ def _write_scores(lines: np.ndarray, values: np.ndarray, scores: np.ndarray) -> 
 
 
 @kernel
-def _correct_weight(
+def correct_weight(
     lines: np.ndarray, classes: np.ndarray, terms: np.ndarray, codes: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     correct, scores = np.zeros(len(terms)), np.zeros((len(classes), _CHUNK_ROWS))

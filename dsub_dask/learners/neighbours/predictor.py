@@ -50,7 +50,7 @@ class NeighboursPredictor(Predictor):
     """
 
     family: ClassVar[str] = "neighbours"
-    holds_rows: ClassVar[bool] = True
+    holds_rows = True
 
     def __init__(self, arrays: Arrays, layout: Layout) -> None:
         super().__init__(arrays, layout)

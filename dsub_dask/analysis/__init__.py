@@ -1,0 +1,1 @@
+"""Checking data, ranking features, evaluating, tuning, the study and reports."""

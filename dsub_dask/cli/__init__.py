@@ -1,0 +1,1 @@
+"""The `dsub-dask` command. Heavy libraries are imported inside the commands, so that `--help` is quick."""

@@ -1,0 +1,1 @@
+"""Tables from Parquet or memory, as blocks of columns."""

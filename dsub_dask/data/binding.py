@@ -1,0 +1,72 @@
+"""Find a model's inputs in a new table, and encode them as the fit did."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dsub_dask.data.encoding import Block, text_array
+from dsub_dask.data.schema import KIND_NAMES, UNTYPED
+from dsub_dask.data.table import Table
+from dsub_dask.errors import DsubError
+from dsub_dask.model.ensemble import Categories, Ensemble
+from dsub_dask.model.features import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """Where a table keeps a model's inputs, and the categories that the text ones had."""
+
+    positions: np.ndarray
+    categories: dict[int, pa.Array]
+
+    def encode(self, block: Block) -> int:
+        """Bring a block of the inputs to the model's codes; return the number of unseen values."""
+        return block.recode(self.categories)
+
+
+def known_categories(features: np.ndarray, categories: Categories) -> dict[int, pa.Array]:
+    """The categories of the text ones among `features`, by place."""
+    places = np.flatnonzero(np.isin(features, list(categories))).tolist() if categories else []
+    return {place: text_array(categories[int(features[place])]) for place in places}
+
+
+def bind(ensemble: Ensemble, table: Table, model_name: str = "the model") -> Binding:
+    """By name where both sides have names, so that only the columns used are needed; else by position."""
+    fitted, schema, inputs = ensemble.features, table.schema, ensemble.inputs
+    columns = fitted.columns_of(inputs)
+    if fitted.names is None or schema.names is None:
+        if len(schema) != len(fitted):
+            raise DsubError(
+                f"{table.origin} has {len(schema)} features, but {model_name} is expecting {len(fitted)} "
+                "features as input; one side has no column names, so they are matched by position"
+            )
+        positions, found = inputs, schema.columns_of(inputs)
+    else:
+        names = [fitted.names[column] for column in columns.tolist()]
+        found = np.array([schema.index.get(name, -1) for name in names], np.int64)
+        for place in np.flatnonzero(found < 0):
+            schema.find(
+                names[place],
+                f"the model uses it; {len(set(columns[found < 0]))} missing in all",
+                table.origin,
+            )
+        for place in np.flatnonzero(schema.lengths[found] != fitted.lengths[columns]):
+            raise DsubError(
+                f"column {names[place]!r} of {table.origin} has {_shape(schema.lengths[found[place]])}, "
+                f"but the model was fitted on {_shape(fitted.lengths[columns[place]])}"
+            )
+        positions = schema.starts[found] + inputs - fitted.starts[columns]
+    have, want = schema.kinds[found], fitted.kinds[columns]
+    for place in np.flatnonzero((have != want) & (have != UNTYPED)):
+        # pandas types a column of nothing but nulls as float, whatever it held before.
+        if have[place] != Kind.NUMBER or not np.isnan(table.read(positions[place : place + 1]).values).all():
+            raise DsubError(
+                f"column {fitted.labels(inputs[place : place + 1])[0]!r} of {table.origin} is "
+                f"{KIND_NAMES[have[place]]}, but was {KIND_NAMES[want[place]]} in fitting; convert it"
+            )
+    return Binding(positions, known_categories(inputs, ensemble.categories))
+
+
+def _shape(length: int) -> str:
+    return f"lists of {length} numbers" if length else "single values"

@@ -1,0 +1,178 @@
+"""Training data: which columns of a table are features, and the labels of which rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from dsub_dask.data.encoding import Block
+from dsub_dask.data.labels import as_arrow, class_codes, class_factors, distinct_codes, row_weights
+from dsub_dask.data.memory import memory_table
+from dsub_dask.data.parquet import ParquetTable
+from dsub_dask.data.schema import STORAGE, UNTYPED
+from dsub_dask.data.source import as_parquet_source
+from dsub_dask.data.table import Table
+from dsub_dask.errors import DsubError
+from dsub_dask.limits import MAX_ROWS
+from dsub_dask.methods.target import Target
+from dsub_dask.methods.terms import run_positions
+from dsub_dask.model.features import Features, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The features of a table, numbered as the model will number them. Tasks read through this.
+
+    Attributes
+    ----------
+    positions : int64 array of shape (d,)
+        Each feature's position in the table.
+    included : bool array of shape (d,)
+        Whether the user asked for a feature, so that it is used even if it looks like an identifier.
+    rows : int64 array, or None for all
+        The ascending rows of the table that take part.
+    """
+
+    table: Table
+    features: Features
+    positions: np.ndarray
+    included: np.ndarray
+    rows: np.ndarray | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.count(self.rows)
+
+    def read(self, features: np.ndarray, rows: np.ndarray | None = None) -> Block:
+        """Some features; `rows` are ascending, without repeats, and count the data set's own rows."""
+        return self.table.read(
+            self.positions[features], (self if rows is None else self.take_rows(rows)).rows
+        )
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def readable(self) -> np.ndarray:
+        """The features that are neither nested nor binary."""
+        return np.flatnonzero(self.table.schema.kinds[self._table_columns()] != Kind.OTHER)
+
+    def item_bytes(self) -> np.ndarray:
+        """The bytes that one value of each feature takes in memory, if it has no nulls."""
+        sizes = np.array([dtype.itemsize for dtype in STORAGE])
+        return sizes[self.table.schema.storage[self._table_columns()]]
+
+    def may_count_rows(self, features: np.ndarray) -> np.ndarray:
+        schema = self.table.schema
+        return schema.integers[schema.columns_of(self.positions[features])] & ~self.included[features]
+
+    def _table_columns(self) -> np.ndarray:
+        return self.table.schema.columns_of(self.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A data set with what the coordinating process keeps of it.
+
+    Attributes
+    ----------
+    classes : array of shape (C,)
+    groups : int32 array of shape (N,), or None
+    dropped : list of str
+        The stored index columns, which take no position among the features.
+    """
+
+    dataset: Dataset
+    target: Target
+    classes: np.ndarray
+    groups: np.ndarray | None
+    dropped: list[str]
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, dataset=self.dataset.take_rows(rows), target=self.target.take(rows), groups=groups
+        )
+
+
+def open_table(X: Any, by_rows: bool = False) -> Table:
+    if isinstance(X, Table):
+        return X
+    source = as_parquet_source(X)
+    return memory_table(X, by_rows) if source is None else ParquetTable(source)
+
+
+def open_training(
+    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, class_weight: Any = None
+) -> Training:
+    """Open `X`; `y`, `sample_weight` and `groups` are arrays or the names of its columns."""
+    if y is None:
+        raise DsubError(
+            "fitting requires y to be passed, but the target y is None; give labels or a column name"
+        )
+    table, source = open_table(X), as_parquet_source(X)
+    if not 0 < table.n_rows <= MAX_ROWS:
+        raise DsubError(
+            f"{table.origin} has {table.n_rows:,} rows (samples); fitting needs 2 to {MAX_ROWS:,}"
+        )
+
+    def vector(given: Any, role: str, argument: str) -> tuple[pa.ChunkedArray, str]:
+        if not isinstance(given, str):
+            return as_arrow(given, argument, table.n_rows), argument
+        what = f"{role} column {given!r} of {table.origin}"
+        return as_arrow(
+            table.read_column(table.schema.find(given, role, table.origin)), what, table.n_rows
+        ), what
+
+    classes, codes = class_codes(*vector(y, "the label", "y"))
+    if isinstance(y, np.ndarray) and y.dtype.kind == "U":
+        classes = classes.astype(y.dtype)
+    weights = (
+        None if sample_weight is None else row_weights(*vector(sample_weight, "the weight", "sample_weight"))
+    )
+    if class_weight is not None:
+        factors = class_factors(class_weight, classes, Target(codes, len(classes), weights).class_totals)
+        weights = factors[codes] if weights is None else weights * factors[codes]
+    group_codes = None if groups is None else distinct_codes(*vector(groups, "the group", "groups"))[1]
+
+    reserved = [name for name in (y, sample_weight, groups) if isinstance(name, str)]
+    exclude, include = (source.exclude, source.include) if source else ((), ())
+    dataset, dropped = _choose_features(table, [*exclude, *reserved], include)
+    training = Training(dataset, Target(codes, len(classes), weights), classes, group_codes, dropped)
+    return training if weights is None else _without_needless_weights(training, weights)
+
+
+def _choose_features(
+    table: Table, exclude: Sequence[str], include: Sequence[str]
+) -> tuple[Dataset, list[str]]:
+    schema = table.schema
+    used, included = np.ones(len(schema.kinds), bool), np.zeros(len(schema.kinds), bool)
+    included[[schema.find(name, "to include", table.origin) for name in include]] = True
+    used[[schema.find(name, "to exclude", table.origin) for name in exclude]] = False
+    index = [schema.index[name] for name in schema.stored_index if name in schema.index]
+    index = [column for column in index if used[column] and not included[column]]
+    used[index] = False
+    columns = np.flatnonzero(used)
+    if not len(columns):
+        raise DsubError(
+            f"{table.origin} has 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is required."
+        )
+    features = schema.take(columns)
+    features.kinds[features.kinds == UNTYPED] = Kind.NUMBER
+    positions = run_positions(np.diff(schema.starts), columns)
+    dataset = Dataset(table, features, positions, included[schema.columns_of(positions)])
+    return dataset, [(schema.names or [])[column] for column in index]
+
+
+def _without_needless_weights(training: Training, weights: np.ndarray) -> Training:
+    """Drop the rows that weigh nothing, and the weights if all are one."""
+    if not weights.any():
+        raise DsubError("every sample weight is zero; at least one must be above zero")
+    if not weights.all():
+        training = training.take_rows(np.flatnonzero(weights))
+    if np.count_nonzero(training.target.class_totals) < 2:
+        raise DsubError("only one class has any weight; fitting needs at least two")
+    if (training.target.row_weights == 1).all():
+        training = replace(training, target=replace(training.target, weights=None))
+    return training

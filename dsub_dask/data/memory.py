@@ -1,0 +1,155 @@
+"""Tables that are already in memory: arrays, sparse matrices and data frames."""
+
+import sys
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsub_dask.data.encoding import Block, BlockBuilder, copy_transposed
+from dsub_dask.data.schema import STORAGE, UNTYPED, Schema, storage_for
+from dsub_dask.data.table import Rows, Table
+from dsub_dask.errors import DsubError
+from dsub_dask.model.features import Kind
+
+
+class ArrayTable(Table):
+    """A two-dimensional NumPy array, or a data frame of one numeric type."""
+
+    in_memory: ClassVar[bool] = True
+    origin = "X"
+
+    def __init__(self, values: Any, names: list[str] | None = None) -> None:
+        self._values = values
+        self.n_rows = values.shape[0]
+        self.schema = Schema.of_array(values.shape[1], values.dtype, names)
+        self._storage = STORAGE[storage_for(values.dtype)]
+
+    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
+        values = np.empty((len(positions), self.count(rows)), self._storage)
+        if isinstance(rows, np.ndarray):
+            values[:] = self._values[np.ix_(rows, positions)].T
+        else:
+            copy_transposed(self._values[rows or slice(None)], positions, values)
+        return Block(values, {})
+
+    def read_column(self, column: int) -> pa.ChunkedArray:
+        return pa.chunked_array([self._values[:, column]])
+
+
+class SparseTable(ArrayTable):
+    """A SciPy sparse matrix. Only the block that is asked for is made dense."""
+
+    def __init__(self, matrix: Any, by_rows: bool) -> None:
+        super().__init__(matrix.tocsr() if by_rows else matrix.tocsc())
+
+    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
+        chosen = slice(None) if rows is None else rows
+        matrix = self._values
+        part = matrix[chosen][:, positions] if matrix.format == "csr" else matrix[:, positions][chosen]
+        return Block(part.T.toarray(order="C").astype(self._storage, copy=False), {})
+
+
+class ArrowTable(Table):
+    in_memory: ClassVar[bool] = True
+    origin = "X"
+
+    def __init__(self, table: pa.Table, named: bool = True) -> None:
+        self._table = table
+        self.n_rows = table.num_rows
+        schema = Schema.of_arrow(table.schema)
+        for column in np.flatnonzero(schema.lengths < 0):
+            length = common_length(table.column(int(column)))
+            schema.lengths[column], schema.kinds[column] = length, Kind.NUMBER if length else Kind.OTHER
+        self.schema = schema if named else replace(schema, names=None, integers=schema.kinds == UNTYPED)
+
+    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
+        builder = BlockBuilder(self.schema, positions, self.count(rows))
+        builder.add(take_rows(self._table.select(builder.columns.tolist()), rows), 0, 0, self.origin)
+        return builder.finish()
+
+    def read_column(self, column: int) -> pa.ChunkedArray:
+        return self._table.column(column)
+
+
+def take_rows(table: pa.Table, rows: Rows) -> pa.Table:
+    if rows is None:
+        return table
+    if isinstance(rows, slice):
+        return table[rows]
+    # Arrow cannot take from string views, which Polars exports.
+    if pa.string_view() in table.schema.types:
+        fields = [f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in table.schema]
+        table = table.cast(pa.schema(fields))
+    return table.take(rows)
+
+
+def common_length(lists: pa.Array | pa.ChunkedArray) -> int:
+    """The length of every list that is not null, or 0 if they differ."""
+    bounds = pc.min_max(pc.list_value_length(lists)).as_py()
+    return bounds["min"] if bounds["min"] and bounds["min"] == bounds["max"] else 0
+
+
+def memory_table(X: Any, by_rows: bool = False) -> Table:
+    """Wrap any in-memory container. `by_rows` says that it will be read in batches of rows."""
+    table = _wrap(X, by_rows)
+    table.schema.check(table.origin)
+    return table
+
+
+def _wrap(X: Any, by_rows: bool) -> Table:
+    # A container's library is loaded if the caller has such a container, so none is imported here.
+    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
+    if pandas is not None and isinstance(X, pandas.DataFrame):
+        return _pandas_table(X)
+    if sparse is not None and sparse.issparse(X):
+        return SparseTable(_checked_matrix(X), by_rows)
+    if hasattr(X, "__arrow_c_stream__") and getattr(X, "ndim", 2) == 2:
+        return ArrowTable(X if isinstance(X, pa.Table) else pa.table(X))
+    is_masked = isinstance(X, np.ma.MaskedArray)
+    values = _checked_matrix(X.astype(np.float64).filled(np.nan) if is_masked else np.asarray(X))
+    if values.dtype.kind in "biuf":
+        return ArrayTable(values)
+    if isinstance(X, list | tuple):  # NumPy turns the numbers of a mixed list into strings.
+        values = np.array(X, object)
+    names = [f"x{j}" for j in range(values.shape[1])]
+    return ArrowTable(pa.table(list(map(_arrow_column, values.T, names)), names), named=False)
+
+
+def _checked_matrix(values: Any) -> Any:
+    if values.ndim != 2:
+        raise DsubError(
+            f"X must have two dimensions, not the shape {values.shape}. Reshape your data with "
+            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one feature."
+        )
+    if values.dtype.kind == "c":
+        raise DsubError("Complex data not supported")
+    return values
+
+
+def _pandas_table(frame: Any) -> Table:
+    names = frame.columns.tolist()
+    named = any(isinstance(name, str) for name in names)
+    names = list(map(str, names))
+    dtypes = set(frame.dtypes.tolist())
+    if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biuf":
+        return ArrayTable(frame.to_numpy(), names if named else None)
+    columns = [_arrow_column(series, name) for name, (_, series) in zip(names, frame.items(), strict=True)]
+    return ArrowTable(pa.table(columns, names), named)
+
+
+def _arrow_column(values: Any, name: str) -> pa.Array:
+    if hasattr(values, "sparse"):
+        values = values.sparse.to_dense()
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise MixedColumnError(
+            f"column {name!r} of X mixes types: the argument must be all strings or all numbers ({error})"
+        ) from error
+
+
+class MixedColumnError(DsubError, TypeError):
+    """scikit-learn's convention is a `TypeError` for values that are neither text nor numbers."""

@@ -1,0 +1,137 @@
+"""What Arrow's column types mean as features."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from dsub_dask.errors import DsubError, suggest
+from dsub_dask.limits import MAX_FEATURES
+from dsub_dask.model.features import Features, Kind
+
+# The types in which values are held, narrowest first. They are few because each one compiles again.
+STORAGE = tuple(map(np.dtype, ("int8", "uint8", "int16", "float32", "float64")))
+
+# The kind of a column that holds only nulls, until another shard tells what it is.
+UNTYPED = 255
+
+KIND_NAMES = {Kind.NUMBER: "a number", Kind.TIME: "a time", Kind.TEXT: "text", Kind.OTHER: "nested or binary"}
+
+
+def storage_for(dtype: np.dtype) -> int:
+    """The first of `STORAGE` that holds every value of `dtype`, as far as float64 does."""
+    return next((code for code, stored in enumerate(STORAGE) if np.can_cast(dtype, stored)), len(STORAGE) - 1)
+
+
+def common_storage(codes: np.ndarray) -> np.dtype:
+    present = np.flatnonzero(np.bincount(codes, minlength=1))
+    return STORAGE[storage_for(np.result_type(np.bool_, *(STORAGE[code] for code in present)))]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema(Features):
+    """A table's columns, with how each is held.
+
+    Attributes
+    ----------
+    storage : uint8 array
+        Positions in `STORAGE`.
+    integers : bool array
+        Whether a column has an integer type, and so might only count the rows.
+    stored_index : list of str
+        The columns that hold a pandas or Dask index.
+    """
+
+    storage: np.ndarray
+    integers: np.ndarray
+    stored_index: list[str]
+
+    @classmethod
+    def of_array(cls, n_columns: int, dtype: np.dtype, names: list[str] | None = None) -> Self:
+        return cls(
+            names,
+            np.full(n_columns, Kind.NUMBER, np.uint8),
+            np.zeros(n_columns, np.int64),
+            np.full(n_columns, storage_for(dtype), np.uint8),
+            np.full(n_columns, names is not None and dtype.kind in "iu"),
+            [],
+        )
+
+    @classmethod
+    def of_arrow(cls, schema: pa.Schema) -> Self:
+        """A list whose type fixes no length gets the length -1, for the caller to measure."""
+        types = schema.types
+        codes, meanings, previous = [], [], None
+        for arrow_type in types:  # Wide tables have long runs of one type, and describing one is slow.
+            if arrow_type is not previous and arrow_type != previous:
+                meanings.append(_meaning(arrow_type))
+                previous = arrow_type
+            codes.append(len(meanings) - 1)
+        kinds, lengths, storage, integers = np.array(meanings, np.int64).reshape(-1, 4)[codes].T
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        stored_index = [name for name in index if isinstance(name, str)]
+        return cls(
+            schema.names,
+            kinds.astype(np.uint8),
+            lengths.copy(),
+            storage.astype(np.uint8),
+            integers > 0,
+            stored_index,
+        )
+
+    def check(self, origin: str) -> None:
+        if self.names is not None and len(self.index) < len(self.names):
+            name, count = Counter(self.names).most_common(1)[0]
+            raise DsubError(f"{origin} has {count} columns named {name!r}; give each its own name")
+        if len(self) > MAX_FEATURES:
+            raise DsubError(f"{origin} has {len(self):,} features, and the limit is {MAX_FEATURES:,}")
+
+    def find(self, name: str, role: str, origin: str) -> int:
+        """The position of a column among the columns. `role` says in the error what it was wanted for."""
+        if name not in self.index:
+            raise DsubError(f"{origin} has no column {name!r} ({role}){suggest(name, self.names or [])}")
+        return self.index[name]
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    types = pa.types
+    return (
+        types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type)
+    )
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    types = pa.types
+    return (
+        types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_string_view(arrow_type)
+    )
+
+
+def _meaning(arrow_type: pa.DataType) -> tuple[int, int, int, bool]:
+    """A type's kind, list length, storage and whether it is an integer."""
+    types, widest = pa.types, len(STORAGE) - 1
+    if types.is_null(arrow_type):
+        return UNTYPED, 0, 0, True
+    if types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_boolean(arrow_type):
+        return (
+            Kind.NUMBER,
+            0,
+            storage_for(np.dtype(arrow_type.to_pandas_dtype())),
+            types.is_integer(arrow_type),
+        )
+    if types.is_decimal(arrow_type):
+        return Kind.NUMBER, 0, widest, False
+    if types.is_temporal(arrow_type) and not types.is_interval(arrow_type):
+        return Kind.TIME, 0, widest, False
+    if is_text(arrow_type) or (
+        types.is_dictionary(arrow_type) and _meaning(arrow_type.value_type)[0] != Kind.OTHER
+    ):
+        return Kind.TEXT, 0, storage_for(np.dtype(np.float32)), False
+    if is_list(arrow_type):
+        kind, length, storage, _ = _meaning(arrow_type.value_type)
+        size = getattr(arrow_type, "list_size", -1)
+        if kind == Kind.NUMBER and length == 0 and size != 0:
+            return Kind.NUMBER, size, storage, False
+    return Kind.OTHER, 0, 0, False

@@ -1,0 +1,200 @@
+"""What the classifiers share. Each method supplies one hook, `_fit`."""
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+
+from dsub_dask.data.dataset import open_table, open_training
+from dsub_dask.errors import check_choice
+from dsub_dask.estimators.parameters import from_json, to_json
+from dsub_dask.learners.table import LEARNERS, learner_class
+from dsub_dask.model.ensemble import VOTINGS, Ensemble
+from dsub_dask.model.file import PathLike, save_ensemble
+from dsub_dask.pipeline.executor import open_executor, thread_count
+from dsub_dask.pipeline.job import Job
+from dsub_dask.pipeline.predict import predict_table
+
+# These say how to run, not what to learn, so a model file does not record them.
+_RUN_PARAMETERS = ("n_jobs", "verbose")
+
+
+class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
+    """An ensemble whose members each see some of the features.
+
+    Attributes
+    ----------
+    classes_ : array of shape (C,)
+    subspaces_ : int array of shape (k, n)
+        Each member's features, by input position with lists expanded.
+    max_features_ : int
+        The size of the largest subspace.
+    feature_importances_ : array of shape (d,)
+        What the trained members rely on, averaged; sums to 1.
+    n_features_in_ : int
+    feature_names_in_ : array of str
+        Only if the columns had names.
+    left_out_ : dict
+        The columns that were not used although they vary, each with the reason.
+    estimator_ : learner
+        The base learner that was trained.
+    fingerprint_ : str
+        A hash of the subspaces and of all that was learned.
+    """
+
+    #: The method's name, in the command and in the model file.
+    method: ClassVar[str]
+
+    estimator: Any
+    voting: str
+    class_weight: Any
+    n_jobs: int | None
+    verbose: bool
+
+    @abstractmethod
+    def _check_parameters(self) -> None:
+        """Raise `DsubError` for a bad parameter, before any data is read."""
+
+    @abstractmethod
+    def _fit(self, job: Job) -> Ensemble:
+        """Fit, and record the trained learner with `to_json` in ``notes["learner"]``."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Fit on the active `distributed.Client` if there is one, else on `n_jobs` threads.
+
+        Parameters
+        ----------
+        X : table or Parquet data
+            An array, sparse matrix, data frame or Dask collection; a Parquet file, folder, glob, list
+            or URL; or a `ParquetSource`.
+        y, sample_weight, groups : array or str
+            One value for each row, or the name of the column of `X` that holds them.
+        checkpoint : path, optional
+            A folder for finished work, which a later fit of the same data and parameters reuses.
+        """
+        check_choice("voting", self.voting, VOTINGS)
+        self._check_parameters()
+        with open_executor(self.n_jobs, self.verbose) as executor:
+            training = open_training(X, y, sample_weight, groups, self.class_weight)
+            ensemble = self._fit(
+                Job(training, executor, None if checkpoint is None else os.fspath(checkpoint))
+            )
+        parameters = {
+            name: to_json(value)
+            for name, value in self.get_params(deep=False).items()
+            if name not in _RUN_PARAMETERS
+        }
+        notes = {"method": self.method, "parameters": parameters} | ensemble.notes
+        self.ensemble_ = replace(ensemble, voting=self.voting, notes=notes)
+        self._stored_index = training.dropped
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the largest share of the vote; a tie goes to the first in sorted order."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the votes, or under soft voting the members' mean probabilities."""
+        return self._predict(X, keep_votes=False)[0]
+
+    def member_votes(self, X: Any) -> np.ndarray:
+        """Each member's vote, of shape (rows, k), as a position in `classes_`; -1 where it abstains."""
+        return self._predict(X, keep_votes=True)[1].T
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on `X`. `y` and `sample_weight` may name its columns."""
+        table = open_table(X, by_rows=True)
+        y, sample_weight = (
+            table.read_column(table.schema.find(given, role, table.origin)).to_numpy()
+            if isinstance(given, str)
+            else given
+            for given, role in ((y, "the label"), (sample_weight, "the weight"))
+        )
+        return float(accuracy_score(y, self.predict(table), sample_weight=sample_weight))
+
+    def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
+        """Write the model file, which `dsub_dask.load` opens without running any code.
+
+        A `knn`, `parzen` or `kde` model contains its training rows; share it as you would the data.
+        """
+        save_ensemble(self._fitted, path, storage_options)
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn; ``estimator__<name>`` also works where `estimator` is a learner's name."""
+        estimator = params.get("estimator", self.estimator)
+        if (
+            isinstance(estimator, str)
+            and estimator in LEARNERS
+            and any(n.startswith("estimator__") for n in params)
+        ):
+            params = params | {"estimator": learner_class(estimator)()}
+        return super().set_params(**params)
+
+    def _predict(self, X: Any, keep_votes: bool) -> tuple[np.ndarray, np.ndarray]:
+        ensemble, threads = self._fitted, thread_count(self.n_jobs)
+        return predict_table(ensemble, open_table(X, by_rows=True), threads, keep_votes, type(self).__name__)
+
+    @property
+    def _fitted(self) -> Ensemble:
+        if "ensemble_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet; call fit first")
+        return self.ensemble_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._fitted.classes
+
+    @property
+    def subspaces_(self) -> Any:
+        return np.array(self._fitted.subspaces())
+
+    @property
+    def max_features_(self) -> int:
+        return int(self._fitted.layout.sizes.max())
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        return self._fitted.importances()
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.features)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self._fitted.features.names is None:
+            raise AttributeError("feature_names_in_ is set only by fitting on named columns")
+        return np.array(self._fitted.features.labels(), object)
+
+    @property
+    def left_out_(self) -> dict[str, str]:
+        stored_index = dict.fromkeys(vars(self).get("_stored_index", ()), "it is a stored index")
+        return stored_index | self._fitted.notes["left_out"]
+
+    @property
+    def estimator_(self) -> Any:
+        learner = from_json(self._fitted.notes["learner"])
+        return self.estimator if isinstance(learner, str) else learner
+
+    @property
+    def fingerprint_(self) -> str:
+        return self._fitted.fingerprint
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags

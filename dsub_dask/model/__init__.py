@@ -1,0 +1,1 @@
+"""The frozen ensemble and its file."""

@@ -1,0 +1,173 @@
+"""Saving and loading an ensemble."""
+
+import contextlib
+import io
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import numpy as np
+from fsspec.implementations.local import LocalFileSystem
+
+from dsub_dask.errors import DsubError, ModelFileError
+from dsub_dask.learners.predictor import Arrays, Layout
+from dsub_dask.learners.table import predictor_class
+from dsub_dask.limits import MAX_CLASSES, MAX_FEATURES
+from dsub_dask.model.archive import read_archive, write_archive
+from dsub_dask.model.ensemble import VOTINGS, Ensemble
+from dsub_dask.model.features import Features, Kind
+
+PathLike = str | os.PathLike[str]
+
+_MEMBERS = "members/"
+
+
+def save_ensemble(ensemble: Ensemble, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
+    """Write the model file. If that fails, a file that was there stays whole."""
+    if (name := ensemble.predictor.unsavable) is not None:
+        raise DsubError(
+            f"cannot save members of the class {name}, which do not freeze to arrays; "
+            "pickle the model, or use a built-in learner"
+        )
+    with replacing(path, storage_options) as stream:
+        write_archive(stream, *describe(ensemble))
+
+
+def load_ensemble(path: PathLike, storage_options: dict[str, Any] | None = None) -> Ensemble:
+    filesystem, location = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
+    if not filesystem.isfile(location):
+        raise FileNotFoundError(f"there is no model file at {location}")
+    try:
+        with filesystem.open(location, "rb") as stream:
+            manifest, arrays = read_archive(stream)
+        try:
+            return _rebuild(manifest, arrays)
+        except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise ModelFileError(f"it is damaged ({error})") from error
+    except ModelFileError as error:
+        raise ModelFileError(f"cannot load {location}: {error}") from error
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike, storage_options: dict[str, Any] | None = None) -> Iterator[IO[bytes]]:
+    """A stream whose content appears at `path` only once it is complete."""
+    filesystem, location = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
+    if not isinstance(filesystem, LocalFileSystem):
+        with io.BytesIO() as buffer:
+            yield buffer
+            filesystem.pipe_file(location, buffer.getvalue())  # An object store shows whole uploads only.
+        return
+    target = Path(location).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as stream:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def describe(ensemble: Ensemble) -> tuple[dict[str, Any], Arrays]:
+    """The manifest and the arrays of the model file."""
+    classes = ensemble.classes
+    manifest = {
+        "fingerprint": ensemble.fingerprint,
+        "family": ensemble.predictor.family,
+        "voting": ensemble.voting,
+        "threshold": ensemble.threshold,
+        "class_type": "text" if classes.dtype.kind in "OU" else classes.dtype.name,
+        "classes": (classes.astype(np.int64) if classes.dtype.kind in "mM" else classes).tolist(),
+        "notes": ensemble.notes,
+        "columns": ensemble.features.names,
+        "categories": {
+            str(position): ensemble.categories[position] for position in sorted(ensemble.categories)
+        },
+    }
+    arrays = {
+        "column_kinds": ensemble.features.kinds,
+        "column_lengths": ensemble.features.lengths,
+        "quality": ensemble.quality,
+        "inputs": ensemble.inputs,
+        "slots": ensemble.layout.slots,
+        "sizes": ensemble.layout.sizes,
+        "priors": ensemble.priors,
+    }
+    return manifest, arrays | {_MEMBERS + name: array for name, array in ensemble.predictor.arrays.items()}
+
+
+def _rebuild(manifest: dict[str, Any], arrays: Arrays) -> Ensemble:
+    features = _rebuild_features(manifest["columns"], arrays)
+    quality, priors = _vector(arrays, "quality", np.float64), _vector(arrays, "priors", np.float64)
+    inputs, slots, sizes = (_vector(arrays, name, np.int64) for name in ("inputs", "slots", "sizes"))
+    _require(len(quality) == len(features), "quality")
+    _require(len(inputs) and (np.diff(inputs) > 0).all() and inputs.min() >= 0, "inputs")
+    _require(inputs.max() < len(features), "inputs")
+    _require(
+        len(sizes) and ((sizes > 0) & (sizes <= len(slots))).all() and sizes.sum() == len(slots), "sizes"
+    )
+    _require(((slots >= 0) & (slots < len(inputs))).all(), "slots")
+
+    is_text = manifest["class_type"] == "text"
+    classes = np.array(manifest["classes"], object if is_text else manifest["class_type"])
+    _require(_is_text_list(manifest["classes"]) if is_text else classes.dtype.kind in "biufmM", "classes")
+    _require(classes.shape == priors.shape and 2 <= len(classes) <= MAX_CLASSES, "classes")
+    _require(((priors >= 0) & (priors <= 1)).all(), "priors")
+    threshold = manifest["threshold"]
+    _require(threshold is None or (0 <= threshold <= 1 and len(classes) == 2), "threshold")
+    _require(manifest["voting"] in VOTINGS and isinstance(manifest["notes"], dict), "manifest")
+
+    kinds = features.kinds[features.columns_of(inputs)]
+    categories = {int(position): names for position, names in manifest["categories"].items()}
+    _require(
+        (kinds != Kind.OTHER).all() and sorted(categories) == inputs[kinds == Kind.TEXT].tolist(), "kinds"
+    )
+    _require(all(names and _is_text_list(names) for names in categories.values()), "categories")
+    n_categories = np.zeros(len(inputs), np.int64)
+    n_categories[kinds == Kind.TEXT] = [len(categories[position]) for position in sorted(categories)]
+
+    members = {name.removeprefix(_MEMBERS): arrays[name] for name in arrays if name.startswith(_MEMBERS)}
+    predictor = predictor_class(manifest["family"])(members, Layout(slots, sizes, n_categories, len(classes)))
+    ensemble = Ensemble(
+        features,
+        quality,
+        inputs,
+        categories,
+        classes,
+        priors,
+        predictor,
+        manifest["voting"],
+        threshold,
+        manifest["notes"],
+    )
+    _require(ensemble.fingerprint == manifest["fingerprint"], "fingerprint")
+    return ensemble
+
+
+def _rebuild_features(names: Any, arrays: Arrays) -> Features:
+    kinds, lengths = _vector(arrays, "column_kinds", np.uint8), _vector(arrays, "column_lengths", np.int64)
+    _require(len(kinds) == len(lengths) and (kinds <= max(Kind)).all(), "column_kinds")
+    _require(((lengths >= 0) & (lengths <= MAX_FEATURES)).all(), "column_lengths")
+    _require(names is None or (_is_text_list(names) and len(names) == len(kinds)), "columns")
+    return Features(names, kinds, lengths)
+
+
+def _vector(arrays: Arrays, name: str, dtype: type) -> np.ndarray:
+    _require(arrays[name].dtype == dtype and arrays[name].ndim == 1, name)
+    return arrays[name]
+
+
+def _is_text_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _require(condition: object, part: str) -> None:
+    if not condition:
+        raise ValueError(f"{part!r} does not fit the rest of the model")

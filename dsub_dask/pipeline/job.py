@@ -1,0 +1,36 @@
+"""What the stages of one fit have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dsub_dask.data.dataset import Training
+from dsub_dask.pipeline.executor import Executor, Handle
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Training data on an executor. The data set and the labels go to the workers once.
+
+    Attributes
+    ----------
+    checkpoint : str, optional
+        The folder in which finished work is kept for a later run.
+    """
+
+    training: Training
+    executor: Executor
+    checkpoint: str | None = None
+
+    def reader(self, features: np.ndarray) -> Handle:
+        """A `Dataset` for a task that will read these ascending `features`, or some of them."""
+        return self._dataset
+
+    @cached_property
+    def target(self) -> Handle:
+        return self.executor.share(self.training.target)
+
+    @cached_property
+    def _dataset(self) -> Handle:
+        return self.executor.share(self.training.dataset)

@@ -1,0 +1,48 @@
+"""Predict for a table in this process, and return the answers in memory."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from dsub_dask.data.binding import bind
+from dsub_dask.data.table import Table
+from dsub_dask.methods.threads import one_blas_thread
+from dsub_dask.model.ensemble import Ensemble
+
+_BATCH_VALUES = 1 << 20
+_FILE_BATCH_VALUES = 1 << 24
+
+# With fewer (row, slot) pairs than this, starting threads costs more than it saves.
+_THREADED_WORK = 1 << 20
+
+
+def predict_table(
+    ensemble: Ensemble, table: Table, threads: int, keep_votes: bool = False, model_name: str = "the model"
+) -> tuple[np.ndarray, np.ndarray]:
+    """The class shares (rows, C), and the members' votes (k, rows) or an empty array."""
+    binding, layout, n_rows = bind(ensemble, table, model_name), ensemble.layout, table.n_rows
+    shares = np.empty((n_rows, layout.n_classes))
+    votes = np.empty((layout.n_members, n_rows if keep_votes else 0), np.int32)
+
+    def predict_batch(rows: slice) -> None:
+        block = table.read(binding.positions, rows)
+        binding.encode(block)
+        ballot = ensemble.vote(block.values, keep_votes)
+        shares[rows] = ballot.shares
+        if ballot.votes is not None:
+            votes[:, rows] = ballot.votes
+
+    threads = threads if n_rows * len(layout.slots) >= _THREADED_WORK else 1
+    values = _BATCH_VALUES if table.in_memory else _FILE_BATCH_VALUES
+    largest = max(ensemble.predictor.tile_rows, values // layout.n_inputs)
+    step = max(1, math.ceil(n_rows / threads / max(1, math.ceil(n_rows / threads / largest))))
+    batches = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    with one_blas_thread():
+        if threads == 1:
+            for rows in batches:
+                predict_batch(rows)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(predict_batch, batches))
+    return shares, votes
