@@ -2,6 +2,57 @@
 
 import numpy as np
 
+from dsub_dask.methods.hashing import shuffled
+from dsub_dask.methods.kernel import kernel
+
+_FOLD_STREAM = 2
+
+
+def dealt_folds(
+    codes: np.ndarray, n_folds: int, groups: np.ndarray | None = None, repeat: int = 0
+) -> np.ndarray:
+    """Each row's test fold (int64): stratified, and shuffled by a fixed rule that `repeat` varies.
+
+    Rows with the same value in `groups` share a fold. A fold is empty only if there are fewer rows, or
+    groups, than folds.
+    """
+    if groups is None:
+        order = shuffled(len(codes), _FOLD_STREAM, repeat)
+        by_class, _ = group_rows(codes[order], int(codes.max()) + 1)
+        folds = np.empty(len(codes), np.int64)
+        folds[order[by_class]] = np.arange(len(codes)) % n_folds
+        return folds
+    _, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    rows, starts = group_rows(owners, len(sizes))
+    order = shuffled(len(sizes), _FOLD_STREAM, repeat)
+    # Large groups go first, so that small ones can even the folds out. Within a factor of two the
+    # order stays shuffled, or every repeat would be the same.
+    order = order[np.argsort(-np.frexp(sizes[order])[1], kind="stable")]
+    return _deal_groups(codes[rows].astype(np.int64), starts, order, np.bincount(codes), n_folds)[owners]
+
+
+@kernel
+def _deal_groups(
+    codes: np.ndarray, starts: np.ndarray, order: np.ndarray, class_rows: np.ndarray, n_folds: int
+) -> np.ndarray:
+    """Give each group to the fold that holds least of its classes; among equals, to the smallest."""
+    held, sizes = np.zeros((n_folds, len(class_rows))), np.zeros(n_folds, np.int64)
+    folds = np.empty(len(order), np.int64)
+    for group in order:
+        own = codes[starts[group] : starts[group + 1]]
+        best, least = 0, np.inf
+        for fold in range(n_folds):
+            crowding = 0.0
+            for c in own:
+                crowding += held[fold, c] / class_rows[c] / class_rows[c]
+            if crowding < least or (crowding == least and sizes[fold] < sizes[best]):
+                best, least = fold, crowding
+        for c in own:
+            held[best, c] += 1.0
+        sizes[best] += len(own)
+        folds[group] = best
+    return folds
+
 
 def stratified_folds(codes: np.ndarray, n_folds: int) -> np.ndarray:
     """Each row's test fold, as scikit-learn's unshuffled `StratifiedKFold` assigns it.
