@@ -11,15 +11,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from dsub_dask.data.dataset import open_table, open_training
+from dsub_dask.data.dataset import Training, open_table, open_training
 from dsub_dask.errors import check_choice
 from dsub_dask.estimators.parameters import from_json, to_json
 from dsub_dask.learners.table import LEARNERS, learner_class
 from dsub_dask.model.ensemble import VOTINGS, Ensemble
 from dsub_dask.model.file import PathLike, save_ensemble
+from dsub_dask.pipeline.collections import adopt, is_collection, predict_lazily
 from dsub_dask.pipeline.executor import open_executor, thread_count
 from dsub_dask.pipeline.job import Job
-from dsub_dask.pipeline.predict import predict_table
+from dsub_dask.pipeline.predict import answer, predict_table
 
 # These say how to run, not what to learn, so a model file does not record them.
 _RUN_PARAMETERS = ("n_jobs", "verbose")
@@ -89,7 +90,10 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_choice("voting", self.voting, VOTINGS)
         self._check_parameters()
         with open_executor(self.n_jobs, self.verbose) as executor:
-            training = open_training(X, y, sample_weight, groups, self.class_weight)
+            if isinstance(X, Training):  # Opened once for all the folds of a cross-validation.
+                training = X
+            else:
+                training = open_training(*adopt(executor, X, y, sample_weight, groups), self.class_weight)
             ensemble = self._fit(
                 Job(training, executor, None if checkpoint is None else os.fspath(checkpoint))
             )
@@ -103,28 +107,32 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._stored_index = training.dropped
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> Any:
         """The class with the largest share of the vote; a tie goes to the first in sorted order."""
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self._predict(X, "labels")
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """Each class's share of the votes, or under soft voting the members' mean probabilities."""
-        return self._predict(X, keep_votes=False)[0]
+        return self._predict(X, "shares")
 
-    def member_votes(self, X: Any) -> np.ndarray:
+    def member_votes(self, X: Any) -> Any:
         """Each member's vote, of shape (rows, k), as a position in `classes_`; -1 where it abstains."""
-        return self._predict(X, keep_votes=True)[1].T
+        return self._predict(X, "votes")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on `X`. `y` and `sample_weight` may name its columns."""
-        table = open_table(X, by_rows=True)
-        y, sample_weight = (
-            table.read_column(table.schema.find(given, role, table.origin)).to_numpy()
-            if isinstance(given, str)
-            else given
-            for given, role in ((y, "the label"), (sample_weight, "the weight"))
-        )
-        return float(accuracy_score(y, self.predict(table), sample_weight=sample_weight))
+        X = X if is_collection(X) else open_table(X, by_rows=True)
+
+        def column(given: Any, role: str) -> Any:
+            if isinstance(given, str) and not is_collection(X):
+                return X.read_column(X.schema.find(given, role, X.origin)).to_numpy()
+            return X[given] if isinstance(given, str) else given
+
+        vectors = [column(y, "the label"), self.predict(X), column(sample_weight, "the weight")]
+        if any(map(is_collection, vectors)):
+            with open_executor(self.n_jobs) as executor:
+                _, *vectors = adopt(executor, None, *vectors)
+        return float(accuracy_score(vectors[0], vectors[1], sample_weight=vectors[2]))
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write the model file, which `dsub_dask.load` opens without running any code.
@@ -144,9 +152,13 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
             params = params | {"estimator": learner_class(estimator)()}
         return super().set_params(**params)
 
-    def _predict(self, X: Any, keep_votes: bool) -> tuple[np.ndarray, np.ndarray]:
-        ensemble, threads = self._fitted, thread_count(self.n_jobs)
-        return predict_table(ensemble, open_table(X, by_rows=True), threads, keep_votes, type(self).__name__)
+    def _predict(self, X: Any, wanted: str) -> Any:
+        ensemble = self._fitted
+        if is_collection(X):
+            return predict_lazily(ensemble, X, wanted)
+        table, threads = open_table(X, by_rows=True), thread_count(self.n_jobs)
+        shares, votes = predict_table(ensemble, table, threads, wanted == "votes", type(self).__name__)
+        return answer(ensemble, shares, votes, wanted)
 
     @property
     def _fitted(self) -> Ensemble:

@@ -7,6 +7,7 @@ import numpy as np
 from dsub_dask.data.dataset import open_training
 from dsub_dask.errors import DsubError
 from dsub_dask.estimators.parameters import as_learner, as_measure
+from dsub_dask.pipeline.collections import adopt
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.survey import survey_features
@@ -42,7 +43,7 @@ def feature_quality(
     """
     learner = as_learner(estimator)
     with open_executor(n_jobs, verbose) as executor:
-        training = open_training(X, y, sample_weight, class_weight=class_weight)
+        training = open_training(*adopt(executor, X, y, sample_weight, None), class_weight)
         measure = as_measure(quality, training.classes)
         if isinstance(measure, np.ndarray):
             raise DsubError("quality must name a measure or be a function; an array is the result already")

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dsub_dask.data.dataset import Training
+from dsub_dask.pipeline.collections import ClusterTable
 from dsub_dask.pipeline.executor import Executor, Handle
 
 
@@ -25,6 +26,9 @@ class Job:
 
     def reader(self, features: np.ndarray) -> Handle:
         """A `Dataset` for a task that will read these ascending `features`, or some of them."""
+        dataset = self.training.dataset
+        if isinstance(dataset.table, ClusterTable):
+            return dataset.table.reader(dataset, features)
         return self._dataset
 
     @cached_property

@@ -46,3 +46,10 @@ def predict_table(
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(predict_batch, batches))
     return shares, votes
+
+
+def answer(ensemble: Ensemble, shares: np.ndarray, votes: np.ndarray, wanted: str) -> np.ndarray:
+    """The "labels", "shares" or "votes" in the results of `predict_table`, with one row for each row."""
+    if wanted == "labels":
+        return ensemble.classes[shares.argmax(axis=1)]
+    return shares if wanted == "shares" else votes.T
