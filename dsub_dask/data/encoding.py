@@ -1,6 +1,8 @@
 """From Arrow columns to the numbers that kernels read. Fitting and scoring both come through here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -84,27 +86,30 @@ class BlockBuilder:
         self._places = np.append(firsts, len(positions))
         self._values = np.empty((len(positions), n_rows), common_storage(schema.storage[self.columns]))
         self._texts: dict[int, list[tuple[int, pa.DictionaryArray]]] = {}
+        self._origin = "X"
 
-    def add(self, piece: pa.Table, first: int, row: int, origin: str) -> None:
+    def add(self, piece: pa.Table | pa.RecordBatch, first: int, row: int, origin: str) -> None:
         """Take ``columns[first:]``, as many as `piece` has, for the rows from `row` on."""
-        if piece.num_rows == 0 or self._add_at_once(piece, first, row):
+        if piece.num_rows == 0 or piece.num_columns == 0:
             return
-        for offset, chunked in enumerate(piece.columns):
-            column, place = self.columns[first + offset], int(self._places[first + offset])
-            start = row
-            for chunk in chunked.chunks:
-                rows = slice(start, start + len(chunk))
-                start = rows.stop
-                if chunk.null_count == len(chunk):
-                    self._room_for_nulls()[place : self._places[first + offset + 1], rows] = np.nan
-                elif self._schema.kinds[column] == Kind.TEXT:
-                    self._room_for_nulls()[place, rows] = np.nan
-                    self._texts.setdefault(place, []).append((rows.start, _dictionary_of_text(chunk)))
-                elif self._schema.lengths[column]:
-                    self._add_list(chunk, first + offset, rows, origin)
-                else:
-                    values = self._room_for_nulls() if chunk.null_count else self._values
-                    values[place, rows] = _numbers(chunk)
+        self._origin = origin
+        for offset in self._add_at_once(piece, first, row):
+            column, start = piece.column(offset), row
+            for chunk in getattr(column, "chunks", [column]):
+                self._add_chunk(chunk, first + offset, slice(start, start + len(chunk)))
+                start += len(chunk)
+
+    def elements(self, index: int) -> np.ndarray:
+        """The elements that the block needs of the lists in ``columns[index]``."""
+        return self._positions[self._span(index)] - self._schema.starts[self.columns[index]]
+
+    def add_tiles(self, index: int, tiles: Iterable[np.ndarray]) -> None:
+        """Take those `elements` for all rows, from arrays of shape (elements, some rows)."""
+        row = 0
+        for tile in tiles:
+            values = self._room_for_nulls() if tile.dtype.kind == "f" else self._values
+            values[self._span(index), row : row + tile.shape[1]] = tile
+            row += tile.shape[1]
 
     def finish(self) -> Block:
         is_text = self._schema.kinds[self.columns] == Kind.TEXT
@@ -116,37 +121,60 @@ class BlockBuilder:
             self._values[np.argsort(order)], {int(order[at]): names for at, names in categories.items()}
         )
 
-    def _add_at_once(self, piece: pa.Table, first: int, row: int) -> bool:
-        columns = self.columns[first : first + piece.num_columns]
-        if piece.num_rows >= _FEW_ROWS or len(columns) < 4:
-            return False
-        if (self._schema.kinds[columns] != Kind.NUMBER).any() or self._schema.lengths[columns].any():
-            return False
-        place = self._places[first]
-        for batch in piece.to_batches():
-            try:
-                tensor = batch.to_tensor(row_major=False)
-            except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # Nulls, or a type that tensors lack.
-                return False
-            self._values[place : place + len(columns), row : row + batch.num_rows] = tensor.to_numpy().T
-            row += batch.num_rows
-        return True
+    def _span(self, index: int) -> slice:
+        return slice(self._places[index], self._places[index + 1])
 
-    def _add_list(self, chunk: pa.Array, index: int, rows: slice, origin: str) -> None:
-        column, places = self.columns[index], slice(self._places[index], self._places[index + 1])
-        length, present = int(self._schema.lengths[column]), chunk.drop_null()
+    def _name(self, index: int) -> str:
+        names, column = self._schema.names, self.columns[index]
+        return f"column {names[column] if names else f'x{column}'!r} of {self._origin}"
+
+    def _add_at_once(self, piece: pa.Table | pa.RecordBatch, first: int, row: int) -> Iterable[int]:
+        """Copy a short piece's plain numbers in one call; return the columns that are left."""
+        everything = range(piece.num_columns)
+        if piece.num_rows >= _FEW_ROWS or len(everything) < 4:
+            return everything
+        columns = self.columns[first : first + len(everything)]
+        is_plain = (self._schema.kinds[columns] == Kind.NUMBER) & (self._schema.lengths[columns] == 0)
+        plain = np.flatnonzero(is_plain)
+        if len(plain) < 4:
+            return everything
+        places = self._places[first + plain]
+        span = slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(plain) - 1 else places
+        piece = piece if is_plain.all() else piece.select(plain.tolist())
+        for batch in piece.to_batches() if isinstance(piece, pa.Table) else [piece]:
+            try:
+                matrix = batch.to_tensor(self._values.dtype.kind == "f", row_major=False).to_numpy()
+            except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # Nulls, or a type that tensors lack.
+                return everything
+            self._values[span, row : row + batch.num_rows] = matrix.T
+            row += batch.num_rows
+        return np.flatnonzero(~is_plain).tolist()
+
+    def _add_chunk(self, chunk: pa.Array, index: int, rows: slice) -> None:
+        chunk, column, place = _unwrapped(chunk), self.columns[index], int(self._places[index])
+        if chunk.null_count == len(chunk):
+            if len(chunk):
+                self._room_for_nulls()[self._span(index), rows] = np.nan
+        elif self._schema.kinds[column] == Kind.TEXT:
+            self._room_for_nulls()[place, rows] = np.nan
+            self._texts.setdefault(place, []).append((rows.start, _dictionary_of_text(chunk)))
+        elif self._schema.lengths[column]:
+            self._add_list(chunk, index, rows)
+        else:
+            numbers = _numbers(chunk)
+            (self._room_for_nulls() if numbers.dtype.kind == "f" else self._values)[place, rows] = numbers
+
+    def _add_list(self, chunk: pa.Array, index: int, rows: slice) -> None:
+        length = int(self._schema.lengths[self.columns[index]])
+        present = chunk.drop_null() if chunk.null_count else chunk
         if (pc.list_value_length(present).to_numpy() != length).any():
-            name = self._schema.names and self._schema.names[column]
             raise DsubError(
-                f"{origin}: the lists in column {name!r} do not all have {length} elements; "
+                f"the lists in {self._name(index)} do not all have {length} elements; "
                 "pad them to one length, or exclude the column"
             )
-        elements = present.flatten()
-        matrix = _numbers(elements).reshape(len(present), length)
-        chosen = self._positions[places] - self._schema.starts[column]
-        out = (self._room_for_nulls() if chunk.null_count or elements.null_count else self._values)[
-            places, rows
-        ]
+        matrix, chosen = _numbers(_unwrapped(present.flatten())).reshape(-1, length), self.elements(index)
+        has_nulls = chunk.null_count or matrix.dtype.kind == "f"
+        out = (self._room_for_nulls() if has_nulls else self._values)[self._span(index), rows]
         if chunk.null_count:
             out[:] = np.nan
             out[:, chunk.is_valid().to_numpy(zero_copy_only=False)] = matrix[:, chosen].T
@@ -163,6 +191,11 @@ class BlockBuilder:
         chunks = self._texts.get(place, [])
         met = [chunk.dictionary.take(pc.unique(chunk.indices)) for _, chunk in chunks]
         names = pc.unique(pa.chunked_array(met, pa.large_string())).drop_null().sort()
+        try:
+            names.validate(full=True)
+        except pa.ArrowInvalid:
+            name = self._name(int(np.searchsorted(self._places, place)))
+            raise DsubError(f"{name} is not valid UTF-8; write it as binary, or exclude it") from None
         dictionaries = pa.chunked_array([chunk.dictionary for _, chunk in chunks], pa.large_string())
         lookup, at = pc.index_in(dictionaries, names), 0
         for start, chunk in chunks:
@@ -170,6 +203,28 @@ class BlockBuilder:
             self._values[place, start : start + len(chunk)] = codes.to_numpy()
             at += len(chunk.dictionary)
         return names
+
+
+def take_rows(table: Any, rows: slice | np.ndarray | None) -> Any:
+    """Some rows of an Arrow table or batch."""
+    if not isinstance(rows, np.ndarray):
+        return table if rows is None else table[rows]
+    try:
+        return table.take(rows)
+    except pa.ArrowNotImplementedError:  # String views, which Polars exports, and run-end encoding.
+        columns = [pa.chunked_array(map(_takeable, getattr(c, "chunks", [c]))) for c in table.columns]
+        return pa.table(columns, table.column_names).take(rows)
+
+
+def _takeable(chunk: pa.Array) -> pa.Array:
+    chunk = _unwrapped(chunk)
+    return chunk.cast(pa.large_string()) if pa.types.is_string_view(chunk.type) else chunk
+
+
+def _unwrapped(chunk: pa.Array) -> pa.Array:
+    if isinstance(chunk, pa.ExtensionArray):
+        return chunk.storage
+    return pc.run_end_decode(chunk) if isinstance(chunk, pa.RunEndEncodedArray) else chunk
 
 
 def _dictionary_of_text(chunk: pa.Array) -> pa.DictionaryArray:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import fsspec
 
+from dsub_dask.data.credentials import public_url
 from dsub_dask.data.source import ParquetSource
 from dsub_dask.errors import DsubError
 
@@ -37,6 +38,11 @@ class DataFile:
     relative: str
     identity: str
     partition: dict[str, str | None]
+
+    @property
+    def name(self) -> str:
+        """What to call the file in a message: an HTTP path is the whole URL, with any secret in it."""
+        return public_url(self.path)
 
 
 def file_identity(info: dict[str, Any]) -> str:

@@ -4,113 +4,146 @@ import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any
 
 import fsspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from dsub_dask.data.credentials import public_cause
+from dsub_dask.data.decoding import Footer, OpenFile
 from dsub_dask.data.files import DataFile, file_identity
 from dsub_dask.errors import DsubError
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.limits import MAX_FOOTER_SHARE
 
-_CACHE_BYTES = 256 << 20
+CACHE_BYTES = 256 << 20
+
+# How much larger a footer is in memory than in the file.
+_PARSED_PER_STORED_BYTE = 12
 _THRIFT_LIMIT = (1 << 31) - 1
 
-
-@dataclass(frozen=True, eq=False)
-class Footer:
-    """A parsed footer.
-
-    Attributes
-    ----------
-    group_starts : int64 array
-        The first row of each row group, with the file's row count appended.
-    leaf_starts : int64 array
-        The first Parquet column of each Arrow field, likewise: a nested field has several.
-    """
-
-    metadata: pq.FileMetaData
-    schema: pa.Schema
-    group_starts: np.ndarray
-    leaf_starts: np.ndarray
-
-    @property
-    def nbytes(self) -> int:
-        return self.metadata.num_columns * (1700 + 1000 * self.metadata.num_row_groups)
+# Without a buffer, Arrow loads a whole column chunk before it decodes the first page.
+_LOCAL_BUFFER_BYTES = 1 << 16
+_REMOTE_BUFFER_BYTES = 2 << 20
 
 
 class Footers:
-    """The files of one file system, with a cache of footers that is bounded in bytes and never pickled."""
+    """The files of one file system, with a cache of footers that is bounded in bytes and never pickled.
 
-    def __init__(self, filesystem: fsspec.AbstractFileSystem) -> None:
-        self.filesystem = filesystem
+    With `cyclic`, every task walks all the files in order, so the oldest footer is the next one needed
+    and the newest is the one to drop.
+    """
+
+    def __init__(self, filesystem: fsspec.AbstractFileSystem, cyclic: bool = True) -> None:
+        self.filesystem, self.cyclic = filesystem, cyclic
+        self.is_local = isinstance(filesystem, LocalFileSystem)
+        self.cached_bytes = 0
         self._cache: OrderedDict[str, Footer] = OrderedDict()
-        self._cached_bytes = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return type(self), (self.filesystem,)
+        return type(self), (self.filesystem, self.cyclic)
 
     @contextlib.contextmanager
-    def open(self, file: DataFile) -> Iterator[tuple[pq.ParquetReader, Footer]]:
-        """A reader for this thread alone. Leaving the block checks that the file has not changed."""
+    def open(self, file: DataFile, coalesce: bool = False) -> Iterator[OpenFile]:
+        """A reader for this thread alone. Leaving the block checks that the file has not changed.
+
+        With `coalesce`, the column chunks of each remote `decode` are fetched whole, in few requests.
+        """
+        coalesce = coalesce and not self.is_local
+        buffer_bytes = _LOCAL_BUFFER_BYTES if self.is_local else _REMOTE_BUFFER_BYTES
         try:
             with self._stream(file.path) as stream:
-                footer = self._cache.get(file.path)
-                reader = pq.ParquetReader()
-                reader.open(
-                    stream,
-                    metadata=footer and footer.metadata,
-                    thrift_string_size_limit=_THRIFT_LIMIT,
-                    thrift_container_size_limit=_THRIFT_LIMIT,
-                    page_checksum_verification=True,
-                )
-                yield reader, footer or self._remember(file.path, reader)
-        except (pa.ArrowException, OSError) as error:
-            if isinstance(error, MemoryError):
-                raise
+                options = {"pre_buffer": coalesce, "buffer_size": 0 if coalesce else buffer_bytes}
+                yield OpenFile(file, *self._reader(file, stream, options))
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             self._check_unchanged(file)
-            cause = str(error).strip().partition("\n")[0]
+            cause = public_cause(error, self.filesystem.storage_options)
             raise DsubError(
-                f"{file.path} cannot be read as Parquet; it may be truncated or damaged ({cause})"
-            ) from error
+                f"{file.name} cannot be read as Parquet; it may be truncated or damaged ({cause})"
+            ) from None
         self._check_unchanged(file)
 
     def _stream(self, path: str) -> contextlib.AbstractContextManager:
-        if isinstance(self.filesystem, LocalFileSystem):
+        if self.is_local:
             return pa.OSFile(path)  # Read without the GIL.
         return self.filesystem.open(path, "rb", cache_type="none")
+
+    def _reader(self, file: DataFile, stream: Any, options: dict) -> tuple[pq.ParquetReader, Footer]:
+        if (footer := self._cache.get(file.path)) is None:
+            parsed_bytes = _PARSED_PER_STORED_BYTE * _stored_footer_bytes(file, stream)
+            if parsed_bytes > CACHE_BYTES:
+                _check_footer_fits(file, parsed_bytes)
+            with self._lock:  # Threads that each parsed the same footer would multiply its memory.
+                if (footer := self._cache.get(file.path)) is None:
+                    self._make_room(parsed_bytes)
+                    reader = _open_reader(stream, None, options)
+                    footer = Footer.of(reader)
+                    self._make_room(footer.nbytes)
+                    self._cache[file.path] = footer
+                    self.cached_bytes += footer.nbytes
+                    return reader, footer
+        return _open_reader(stream, footer.metadata, options), footer
+
+    def _make_room(self, n_bytes: int) -> None:
+        while self._cache and self.cached_bytes + n_bytes > CACHE_BYTES:
+            self.cached_bytes -= self._cache.popitem(last=self.cyclic)[1].nbytes
 
     def _check_unchanged(self, file: DataFile) -> None:
         self.filesystem.invalidate_cache(file.path)
         try:
             unchanged = file_identity(self.filesystem.info(file.path)) == file.identity
         except FileNotFoundError:
-            raise DsubError(f"{file.path} has gone, or this worker cannot see it") from None
+            raise DsubError(f"{file.name} has gone, or this worker cannot see it") from None
         if not unchanged:
-            raise DsubError(f"{file.path} changed during the run; start again once it is complete")
+            raise DsubError(f"{file.name} changed during the run; start again once it is complete") from None
 
-    def _remember(self, path: str, reader: pq.ParquetReader) -> Footer:
-        metadata, schema = reader.metadata, reader.schema_arrow
-        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        is_flat = metadata.num_columns == len(schema)
-        leaves = (
-            np.ones(len(schema), np.int64) if is_flat else np.array(list(map(_count_leaves, schema.types)))
+
+def _open_reader(stream: Any, metadata: pq.FileMetaData | None, options: dict) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(
+        stream,
+        metadata=metadata,
+        thrift_string_size_limit=_THRIFT_LIMIT,
+        thrift_container_size_limit=_THRIFT_LIMIT,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # Spark's unit. Nanoseconds would wrap round after 2262.
+        **options,
+    )
+    return reader
+
+
+def _stored_footer_bytes(file: DataFile, stream: Any) -> int:
+    """The footer's length, from the last eight bytes; 0 if they make no sense, which Arrow will report."""
+    size = stream.seek(0, 2)
+    stream.seek(max(0, size - 8))
+    tail = stream.read(8)
+    if tail[4:] == b"PARE":
+        raise DsubError(f"{file.name} is encrypted; write a decrypted copy")
+    length = int.from_bytes(tail[:4], "little")
+    return length if tail[4:] == b"PAR1" and length < size else 0
+
+
+def _check_footer_fits(file: DataFile, parsed_bytes: int) -> None:
+    memory = reader_memory()
+    if parsed_bytes > MAX_FOOTER_SHARE * memory:
+        raise DsubError(
+            f"the footer of {file.name} would take about {parsed_bytes / 1e6:,.0f} MB once parsed, too much "
+            f"for a worker with {memory / 1e6:,.0f} MB; write the features as one list column, as column "
+            "shards joined by a key, or in fewer row groups"
         )
-        footer = Footer(metadata, schema, run_starts(np.array(sizes, np.int64)), run_starts(leaves))
-        with self._lock:
-            if path not in self._cache:
-                # Every task walks the files in order, so the oldest footer is the next one needed.
-                while self._cache and self._cached_bytes + footer.nbytes > _CACHE_BYTES:
-                    self._cached_bytes -= self._cache.popitem()[1].nbytes
-                self._cache[path] = footer
-                self._cached_bytes += footer.nbytes
-        return footer
 
 
-def _count_leaves(arrow_type: pa.DataType) -> int:
-    arrow_type = getattr(arrow_type, "storage_type", arrow_type)
-    return sum(_count_leaves(arrow_type.field(i).type) for i in range(arrow_type.num_fields)) or 1
+def reader_memory() -> int:
+    """The least memory among this process and the active client's workers."""
+    from distributed import default_client
+    from distributed.system import MEMORY_LIMIT
+
+    try:
+        workers = default_client().scheduler_info(n_workers=-1)["workers"].values()
+    except ValueError:  # No client.
+        return MEMORY_LIMIT
+    return min([MEMORY_LIMIT, *(worker["memory_limit"] or MEMORY_LIMIT for worker in workers)])

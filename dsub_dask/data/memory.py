@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dsub_dask.data.encoding import Block, BlockBuilder, copy_transposed
-from dsub_dask.data.schema import STORAGE, UNTYPED, Schema, storage_for
+from dsub_dask.data.encoding import Block, BlockBuilder, copy_transposed, take_rows
+from dsub_dask.data.schema import STORAGE, UNTYPED, Schema, list_lengths, storage_for
 from dsub_dask.data.table import Rows, Table
 from dsub_dask.errors import DsubError
-from dsub_dask.model.features import Kind
 
 
 class ArrayTable(Table):
@@ -60,9 +58,7 @@ class ArrowTable(Table):
         self._table = table
         self.n_rows = table.num_rows
         schema = Schema.of_arrow(table.schema)
-        for column in np.flatnonzero(schema.lengths < 0):
-            length = common_length(table.column(int(column)))
-            schema.lengths[column], schema.kinds[column] = length, Kind.NUMBER if length else Kind.OTHER
+        schema.measure_lists(lambda column: list_lengths(table.column(column)))
         self.schema = schema if named else replace(schema, names=None, integers=schema.kinds == UNTYPED)
 
     def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
@@ -72,24 +68,6 @@ class ArrowTable(Table):
 
     def read_column(self, column: int) -> pa.ChunkedArray:
         return self._table.column(column)
-
-
-def take_rows(table: pa.Table, rows: Rows) -> pa.Table:
-    if rows is None:
-        return table
-    if isinstance(rows, slice):
-        return table[rows]
-    # Arrow cannot take from string views, which Polars exports.
-    if pa.string_view() in table.schema.types:
-        fields = [f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in table.schema]
-        table = table.cast(pa.schema(fields))
-    return table.take(rows)
-
-
-def common_length(lists: pa.Array | pa.ChunkedArray) -> int:
-    """The length of every list that is not null, or 0 if they differ."""
-    bounds = pc.min_max(pc.list_value_length(lists)).as_py()
-    return bounds["min"] if bounds["min"] and bounds["min"] == bounds["max"] else 0
 
 
 def memory_table(X: Any, by_rows: bool = False) -> Table:

@@ -1,150 +1,210 @@
-"""Parquet files as one table, read by blocks of columns."""
+"""Parquet files as one table, read by blocks of columns or by batches of rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dsub_dask.data.encoding import Block, BlockBuilder
-from dsub_dask.data.files import DataFile, find_files
-from dsub_dask.data.footers import Footer, Footers
-from dsub_dask.data.memory import common_length, take_rows
-from dsub_dask.data.schema import Schema
-from dsub_dask.data.shards import SchemaMerger
-from dsub_dask.data.source import ParquetSource
+from dsub_dask.data import batches
+from dsub_dask.data.catalogue import Shard, as_type
+from dsub_dask.data.decoding import OpenFile
+from dsub_dask.data.encoding import Block, BlockBuilder, take_rows
+from dsub_dask.data.files import find_files
+from dsub_dask.data.footers import CACHE_BYTES, Footers
+from dsub_dask.data.joining import join_files
+from dsub_dask.data.schema import STORAGE
+from dsub_dask.data.source import ParquetSource, as_parquet_source
+from dsub_dask.data.spill import Spills
+from dsub_dask.data.stacking import stack_files
 from dsub_dask.data.table import Rows, Table, rows_within
-from dsub_dask.methods.terms import run_positions, run_starts
-from dsub_dask.model.features import Kind
+from dsub_dask.errors import DsubError
 
 # One call decodes at most this much, so that its output is still in the cache when it is copied.
 _PIECE_COLUMNS = 256
 _PIECE_VALUES = 1 << 18
 _PIECE_ROWS = 1 << 16
 
+# On object storage a request costs more than a cache miss, so pieces are larger.
+_REMOTE_FACTOR = 32
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """One file of a table.
+_LIST_PIECE_VALUES = 1 << 22
+_TILE_BYTES = 64 << 20
 
-    Attributes
-    ----------
-    fields : int64 array
-        For each of the table's columns, its place among the file's fields followed by its partition
-        keys. Files of one layout share the array.
-    """
-
-    file: DataFile
-    n_rows: int
-    fields: np.ndarray
+# A piece of the wanted values: its file, its first place among the columns and among the rows.
+Piece = tuple[Shard, int, int, pa.RecordBatch]
 
 
 class ParquetTable(Table):
+    """Files that hold different rows, or with the source's `key` different columns.
+
+    Parameters
+    ----------
+    needed : column names, optional
+        Refuse at once only if the files disagree on these; by default, on any that is not excluded.
+        Any other such column is refused when it is asked for.
+
+    Attributes
+    ----------
+    files : list of DataFile
+    parts : list of Shard
+        The runs of rows, each with its `file` and `n_rows`. Column shards make one part, under the
+        first one's name and an identity that covers them all.
+    """
+
     in_memory: ClassVar[bool] = False
 
-    def __init__(self, source: ParquetSource) -> None:
-        filesystem, files = find_files(source)
-        self.origin = files[0].path
-        self.footers = Footers(filesystem)
-        self.parts: list[Part] = []
-        merger, previous, fields = None, None, np.empty(0, np.int64)
-        for file in files:
-            with self.footers.open(file) as (reader, footer):
-                arrow = footer.schema
-                for key in _partition_keys(file, footer):
-                    arrow = arrow.append(pa.field(key, pa.string()))
-                if previous is None or not arrow.equals(previous):
-                    schema = _measured(Schema.of_arrow(arrow), reader, footer)
-                    schema.check(file.path)
-                    if merger is None:
-                        merger, fields = SchemaMerger(schema, arrow, file.path), np.arange(len(arrow))
-                    else:
-                        fields = merger.add(schema, arrow, file.path)
-                    previous = arrow
-                self.parts.append(Part(file, int(footer.group_starts[-1]), fields))
-        assert merger is not None
-        self.schema = merger.schema
-        self._part_starts = run_starts(np.array([part.n_rows for part in self.parts]))
-        self.n_rows = int(self._part_starts[-1])
+    def __init__(self, source: ParquetSource, needed: Iterable[str] | None = None) -> None:
+        filesystem, self.files = find_files(source)
+        self.origin = self.files[0].name
+        self.is_reordered = source.is_reordered and source.key is None
+        self.footers = Footers(filesystem, cyclic=source.key is None)
+        if source.key is None:
+            self.catalogue = stack_files(self.footers, self.files)
+            self.parts = self.catalogue.shards
+        else:
+            self.catalogue = join_files(self.footers, self.files, source.key)
+            first, stamps = self.catalogue.shards[0], [(f.relative, f.identity) for f in self.files]
+            identity = hashlib.sha256(repr(stamps).encode()).hexdigest()
+            self.parts = [replace(first, file=replace(first.file, identity=identity))]
+        self.schema, self.key = self.catalogue.schema, source.key
+        self.n_rows = sum(part.n_rows for part in self.parts)
+        self._spills = Spills()
+        footers = self.catalogue.footer_bytes
+        self.overhead_bytes = max(min(sum(footers), CACHE_BYTES), *footers)
+        if self.catalogue.drift:
+            index = self.schema.index
+            if needed is None:
+                needed = index.keys() - {*source.exclude, *self.schema.stored_index}
+            self.require(np.array([index[name] for name in needed if name in index], np.int64))
+
+    def require(self, columns: np.ndarray) -> None:
+        if drift := self.catalogue.drift:
+            for column in np.intersect1d(columns, list(drift)).tolist():
+                raise DsubError(drift[column])
+
+    def preferred_cuts(self) -> np.ndarray:
+        return self.schema.starts[sorted({shard.first_column for shard in self.catalogue.shards} - {0})]
 
     def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
         builder = BlockBuilder(self.schema, positions, self.count(rows))
-        for part, first, row, piece in self._pieces(builder.columns, rows):
-            builder.add(piece, first, row, part.file.path)
+        columns = builder.columns
+        self.require(columns)
+        # Whoever asks for a run of rows is going through them, and reads each list once anyway.
+        spilled = [] if isinstance(rows, slice) else np.flatnonzero(self.schema.lengths[columns]).tolist()
+        for after, before in zip([-1, *spilled], [*spilled, len(columns)], strict=True):
+            for shard, first, row, piece in self._pieces(columns[after + 1 : before], rows):
+                builder.add(piece, after + 1 + first, row, shard.file.name)
+        for index in spilled:
+            spill = self._spills.of(int(columns[index]), self._list_tiles(int(columns[index])))
+            builder.add_tiles(index, spill.read(builder.elements(index), rows))  # type: ignore[arg-type]
         return builder.finish()
 
-    def read_column(self, column: int) -> pa.ChunkedArray:
-        pieces = [piece.column(0) for *_, piece in self._pieces(np.array([column]), None)]
-        plain = [
-            pa.table(
-                [piece.cast(piece.type.value_type) if pa.types.is_dictionary(piece.type) else piece], ["it"]
-            )
-            for piece in pieces
-        ]
-        return pa.concat_tables(plain, promote_options="permissive").column(0)
-
-    def _pieces(self, columns: np.ndarray, rows: Rows) -> Iterator[tuple[Part, int, int, pa.Table]]:
-        """Pieces of the wanted values, each with its first place among `columns` and among `rows`."""
-        row = 0
-        for part, start in zip(self.parts, self._part_starts.tolist(), strict=False):
-            wanted = rows_within(rows, start, start + part.n_rows)
-            if not self.count(wanted):
-                continue
-            with self.footers.open(part.file) as (reader, footer):
-                for groups in _group_runs(footer.group_starts):
-                    begin, end = footer.group_starts[[groups.start, groups.stop]].tolist()
-                    chosen = rows_within(wanted, begin, end)
-                    if not (n_chosen := self.count(chosen)):
-                        continue
-                    width = min(_PIECE_COLUMNS, max(1, _PIECE_VALUES // (end - begin)))
-                    for first in range(0, len(columns), width):
-                        fields = part.fields[columns[first : first + width]]
-                        piece = _read_fields(reader, footer, part.file, groups, fields)
-                        yield part, first, row, piece if n_chosen == end - begin else take_rows(piece, chosen)
-                    row += n_chosen
-
-
-def _partition_keys(file: DataFile, footer: Footer) -> list[str]:
-    """The partition columns that the file does not hold itself."""
-    return [key for key in file.partition if not footer.schema.get_all_field_indices(key)]
-
-
-def _group_runs(group_starts: np.ndarray) -> Iterator[range]:
-    """Consecutive row groups, joined while they are small."""
-    first = 0
-    while first < len(group_starts) - 1:
-        stop = int(np.searchsorted(group_starts, group_starts[first] + _PIECE_ROWS, side="right")) - 1
-        yield range(first, max(stop, first + 1))
-        first = max(stop, first + 1)
-
-
-def _leaves(footer: Footer, fields: np.ndarray) -> list[int]:
-    if footer.leaf_starts[-1] == len(footer.leaf_starts) - 1:
-        return fields.tolist()
-    return run_positions(np.diff(footer.leaf_starts), fields).tolist()
-
-
-def _read_fields(
-    reader: pq.ParquetReader, footer: Footer, file: DataFile, groups: range, fields: np.ndarray
-) -> pa.Table:
-    n_stored = len(footer.leaf_starts) - 1
-    stored = _leaves(footer, fields[fields < n_stored])
-    piece = reader.read_row_groups(list(groups), column_indices=stored, use_threads=False)
-    for place in np.flatnonzero(fields >= n_stored).tolist():
-        key = _partition_keys(file, footer)[fields[place] - n_stored]
-        piece = piece.add_column(
-            place, key, pa.repeat(pa.scalar(file.partition[key], pa.string()), piece.num_rows)
+    def read_column(self, column: int, rows: Rows = None) -> pa.ChunkedArray:
+        columns = np.array([column])
+        own_type = self.own_schema(columns)[0].type
+        pieces = self._pieces(columns, rows)
+        return pa.chunked_array(
+            [self.own_chunk(p.column(0), column, shard) for shard, *_, p in pieces], own_type
         )
-    return piece
+
+    def row_groups(self, part: int) -> np.ndarray:
+        """The first row of each of a part's row groups, with its row count appended."""
+        return self.parts[part].group_starts
+
+    def kept_schema(self, names: Sequence[str]) -> pa.Schema:
+        """The named columns, each in the one type that holds its values in every file."""
+        return self.own_schema(self._kept_columns(names))
+
+    def batches(
+        self, part: int, start: int, stop: int, positions: np.ndarray, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Block, pa.Table]]:
+        """The features at `positions` and the columns to `keep`, for a part's rows from `start` to `stop`."""
+        shard, kept = self.parts[part], self._kept_columns(keep)
+        stop, columns = min(stop, shard.n_rows), np.unique(self.schema.columns_of(positions))
+        self.require(columns)
+        if start >= stop:
+            return iter(())
+        if self.key is None and len(columns) <= batches.STREAMED_COLUMNS:
+            return batches.stream_shard(self, shard, start, stop, positions, kept)
+        row = shard.first_row
+        return batches.read_windows(self, shard.group_starts + row, start + row, stop + row, positions, kept)
+
+    def own_schema(self, columns: np.ndarray) -> pa.Schema:
+        self.require(columns)
+        for column in self.catalogue.clashes.keys() & columns.tolist():
+            raise DsubError(self.catalogue.clashes[column])
+        names = self.schema.names or []
+        return pa.schema([(names[column], self.catalogue.types[column]) for column in columns.tolist()])
+
+    def own_chunk(self, chunk: pa.Array, column: int, shard: Shard) -> pa.Array:
+        names = self.schema.names or []
+        return as_type(
+            chunk, self.catalogue.types[column], lambda: f"column {names[column]!r} of {shard.file.name}"
+        )
+
+    def _kept_columns(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([self.schema.find(name, "to keep", self.origin) for name in names], np.int64)
+
+    def _pieces(self, columns: np.ndarray, rows: Rows) -> Iterator[Piece]:
+        """The values of ascending `columns` at `rows`, file by file."""
+        for shard in self.catalogue.shards:
+            low, high = np.searchsorted(columns, [shard.first_column, shard.first_column + len(shard.fields)])
+            wanted = rows_within(rows, shard.first_row, shard.first_row + shard.n_rows)
+            if low == high or not self.count(wanted):
+                continue
+            before, held = self.count(rows_within(rows, 0, shard.first_row)), columns[low:high]
+            has_lists = self.schema.lengths[held].any()
+            with self.footers.open(shard.file, coalesce=not has_lists) as opened:
+                fields = shard.fields[held - shard.first_column]
+                for first, row, piece in self._file_pieces(opened, fields, self.schema.lengths[held], wanted):
+                    yield shard, int(low) + first, before + row, piece
+
+    def _file_pieces(
+        self, opened: OpenFile, fields: np.ndarray, lengths: np.ndarray, rows: slice | np.ndarray
+    ) -> Iterator[tuple[int, int, pa.RecordBatch]]:
+        factor = 1 if self.footers.is_local else _REMOTE_FACTOR
+        for groups, begin, end in opened.footer.group_runs(_PIECE_ROWS):
+            if not (n_chosen := self.count(rows_within(rows, begin, end))):
+                continue
+            before = self.count(rows_within(rows, 0, begin))
+            width = int(np.clip(factor * _PIECE_VALUES // (end - begin), 1, factor * _PIECE_COLUMNS))
+            for first in range(0, len(fields), width):
+                elements = max(1, int(lengths[first : first + width].sum()))
+                batch_rows = int(np.clip(_LIST_PIECE_VALUES // elements, 1, _PIECE_VALUES))
+                start, n_done = begin, 0
+                for batch in opened.decode(fields[first : first + width], groups, batch_rows):
+                    chosen = rows_within(rows, start, start + batch.num_rows)
+                    start, n_rows = start + batch.num_rows, self.count(chosen)
+                    if n_rows:
+                        yield (
+                            first,
+                            before + n_done,
+                            batch if n_rows == len(batch) else take_rows(batch, chosen),
+                        )
+                    n_done += n_rows
+                    if n_done == n_chosen:
+                        break
+
+    def _list_tiles(self, column: int) -> Iterator[np.ndarray]:
+        """A whole list column in one pass, as arrays of shape (elements, rows)."""
+        positions = np.arange(*self.schema.starts[column : column + 2])
+        tile_rows = max(1, _TILE_BYTES // (len(positions) * STORAGE[self.schema.storage[column]].itemsize))
+        for shard, _, row, piece in self._pieces(np.array([column]), None):
+            while piece.num_rows:
+                if (filled := row % tile_rows) == 0:
+                    builder = BlockBuilder(self.schema, positions, min(tile_rows, self.n_rows - row))
+                n_taken = min(piece.num_rows, tile_rows - filled)
+                builder.add(piece[:n_taken], 0, filled, shard.file.name)
+                row, piece = row + n_taken, piece[n_taken:]
+                if row % tile_rows == 0 or row == self.n_rows:
+                    yield builder.finish().values
 
 
-def _measured(schema: Schema, reader: pq.ParquetReader, footer: Footer) -> Schema:
-    """Take the length of variable lists from their first rows; reading checks the others."""
-    for column in np.flatnonzero(schema.lengths < 0):
-        groups, leaves = range(len(footer.group_starts) - 1), _leaves(footer, np.array([column]))
-        batch = next(iter(reader.iter_batches(16, groups, column_indices=leaves, use_threads=False)), None)
-        length = 0 if batch is None else common_length(batch.column(0))
-        schema.lengths[column], schema.kinds[column] = length, Kind.NUMBER if length else Kind.OTHER
-    return schema
+def open_parquet(source: Any, needed: Iterable[str] | None = None) -> ParquetTable:
+    """Open a `ParquetSource`, or the file, folder, glob, list or URL that one would be made from."""
+    if (parquet := as_parquet_source(source)) is None:
+        raise DsubError(f"expected a Parquet file, folder, glob, list or URL, not {type(source).__name__}")
+    return ParquetTable(parquet, needed)

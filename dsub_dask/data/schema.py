@@ -1,11 +1,14 @@
 """What Arrow's column types mean as features."""
 
+import json
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dsub_dask.errors import DsubError, suggest
 from dsub_dask.limits import MAX_FEATURES
@@ -61,7 +64,7 @@ class Schema(Features):
 
     @classmethod
     def of_arrow(cls, schema: pa.Schema) -> Self:
-        """A list whose type fixes no length gets the length -1, for the caller to measure."""
+        """A list whose type fixes no length gets the length -1, for `measure_lists` to settle."""
         types = schema.types
         codes, meanings, previous = [], [], None
         for arrow_type in types:  # Wide tables have long runs of one type, and describing one is slow.
@@ -70,21 +73,46 @@ class Schema(Features):
                 previous = arrow_type
             codes.append(len(meanings) - 1)
         kinds, lengths, storage, integers = np.array(meanings, np.int64).reshape(-1, 4)[codes].T
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        stored_index = [name for name in index if isinstance(name, str)]
         return cls(
             schema.names,
             kinds.astype(np.uint8),
             lengths.copy(),
             storage.astype(np.uint8),
             integers > 0,
-            stored_index,
+            _stored_index(schema),
         )
+
+    @classmethod
+    def join(cls, schemas: Sequence[Self]) -> Self:
+        """The columns of each in turn."""
+        kinds, lengths, storage, integers = (
+            np.concatenate([getattr(schema, name) for schema in schemas])
+            for name in ("kinds", "lengths", "storage", "integers")
+        )
+        names = [name for schema in schemas for name in schema.names or []]
+        stored_index = sorted({name for schema in schemas for name in schema.stored_index})
+        return cls(names, kinds, lengths, storage, integers, stored_index)
+
+    def pick(self, columns: np.ndarray) -> Self:
+        taken = self.take(columns)
+        held = self.storage[columns], self.integers[columns]
+        return type(self)(taken.names, taken.kinds, taken.lengths, *held, self.stored_index)
+
+    def measure_lists(self, lengths_in: Callable[[int], set[int]]) -> None:
+        """Lists of one length become a block of features; `lengths_in` gives those that a column has."""
+        for column in np.flatnonzero(self.lengths < 0).tolist():
+            lengths = lengths_in(column)
+            self.lengths[column] = min(lengths) if len(lengths) == 1 else 0
+            if not self.lengths[column]:
+                self.kinds[column] = Kind.OTHER if lengths else UNTYPED
 
     def check(self, origin: str) -> None:
         if self.names is not None and len(self.index) < len(self.names):
             name, count = Counter(self.names).most_common(1)[0]
             raise DsubError(f"{origin} has {count} columns named {name!r}; give each its own name")
+        self.check_width(origin)
+
+    def check_width(self, origin: str) -> None:
         if len(self) > MAX_FEATURES:
             raise DsubError(f"{origin} has {len(self):,} features, and the limit is {MAX_FEATURES:,}")
 
@@ -93,6 +121,25 @@ class Schema(Features):
         if name not in self.index:
             raise DsubError(f"{origin} has no column {name!r} ({role}){suggest(name, self.names or [])}")
         return self.index[name]
+
+
+def _stored_index(schema: pa.Schema) -> list[str]:
+    # Only the start of pandas' metadata is parsed: the rest describes every column, and may be damaged.
+    text = (schema.metadata or {}).get(b"pandas", b"").decode(errors="replace")
+    try:
+        listed = json.JSONDecoder().raw_decode(text, text.index("[", text.index('"index_columns"')))[0]
+    except ValueError:
+        listed = []
+    # Tools that rewrite a file drop the metadata and keep the column.
+    unnamed = [
+        name for name in ("__index_level_0__", "__null_dask_index__") if schema.get_all_field_indices(name)
+    ]
+    return sorted({*unnamed, *(name for name in listed if isinstance(name, str))})
+
+
+def list_lengths(lists: pa.Array | pa.ChunkedArray) -> set[int]:
+    """The least and the greatest length among the lists that are not null."""
+    return set(pc.min_max(pc.list_value_length(lists)).as_py().values()) - {None}
 
 
 def is_list(arrow_type: pa.DataType) -> bool:
@@ -112,6 +159,13 @@ def is_text(arrow_type: pa.DataType) -> bool:
 def _meaning(arrow_type: pa.DataType) -> tuple[int, int, int, bool]:
     """A type's kind, list length, storage and whether it is an integer."""
     types, widest = pa.types, len(STORAGE) - 1
+    if isinstance(arrow_type, pa.BaseExtensionType):  # As in a process that has not registered the type.
+        kind, length, storage, integer = _meaning(arrow_type.storage_type)
+        return (kind, length, storage, integer) if length >= 0 else (Kind.OTHER, 0, 0, False)
+    if types.is_dictionary(arrow_type) or types.is_run_end_encoded(arrow_type):
+        # Parquet keeps no categories of numbers, so they are numbers in memory too.
+        kind, length, storage, integer = _meaning(arrow_type.value_type)
+        return (kind, length, storage, integer) if length == 0 else (Kind.OTHER, 0, 0, False)
     if types.is_null(arrow_type):
         return UNTYPED, 0, 0, True
     if types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_boolean(arrow_type):
@@ -125,9 +179,7 @@ def _meaning(arrow_type: pa.DataType) -> tuple[int, int, int, bool]:
         return Kind.NUMBER, 0, widest, False
     if types.is_temporal(arrow_type) and not types.is_interval(arrow_type):
         return Kind.TIME, 0, widest, False
-    if is_text(arrow_type) or (
-        types.is_dictionary(arrow_type) and _meaning(arrow_type.value_type)[0] != Kind.OTHER
-    ):
+    if is_text(arrow_type):
         return Kind.TEXT, 0, storage_for(np.dtype(np.float32)), False
     if is_list(arrow_type):
         kind, length, storage, _ = _meaning(arrow_type.value_type)

@@ -1,14 +1,17 @@
 """The description of Parquet data that users hand to `fit` and `score_parquet`."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsub_dask.data.credentials import public_url
+
 Location = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ParquetSource:
     """Parquet data, with the columns to use. Nothing is read until it is fitted or scored.
 
@@ -21,6 +24,9 @@ class ParquetSource:
         Columns that are not features.
     include : list of str
         Columns to use although they look like row identifiers.
+    key : str, optional
+        Join column shards: files that hold different columns of the same rows. This column names the
+        rows, must be equal in all the files, and is not a feature.
     storage_options : dict, optional
         For the fsspec file system.
     """
@@ -29,7 +35,7 @@ class ParquetSource:
     exclude: Sequence[str] = ()
     include: Sequence[str] = field(default=(), kw_only=True)
     key: str | None = field(default=None, kw_only=True)
-    storage_options: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    storage_options: dict[str, Any] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", name_list(self.exclude))
@@ -39,6 +45,27 @@ class ParquetSource:
     def paths(self) -> list[str]:
         paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
         return [os.fspath(path) for path in paths]
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether the paths are listed in another order than the one in which they are read."""
+        paths = [path if "://" in path else local_path(path) for path in self.paths]
+        return paths != sorted(set(paths), key=natural_key)
+
+    def __repr__(self) -> str:
+        paths = [public_url(path) for path in self.paths]
+        given = {"exclude": self.exclude, "include": self.include, "key": self.key}
+        options = "".join(f", {name}={value!r}" for name, value in given.items() if value)
+        return f"ParquetSource({paths[0] if len(paths) == 1 else paths!r}{options})"
+
+
+def local_path(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def natural_key(path: str) -> tuple[list[list[str | int]], str]:
+    parts = [re.split("([0-9]+)", part) for part in path.split("/")]
+    return [[int(run) if i % 2 else run for i, run in enumerate(part)] for part in parts], path
 
 
 def name_list(names: str | Iterable[str] | None) -> list[str]:

@@ -22,11 +22,17 @@ class Table(ABC):
     n_rows : int
     origin : str
         What to call the table in a message.
+    overhead_bytes : int
+        The memory that a process needs to read the table at all, for parsed footers.
+    is_reordered : bool
+        Whether the rows come in another order than that of the paths that the user listed.
     """
 
     schema: Schema
     n_rows: int
     origin: str
+    overhead_bytes = 0
+    is_reordered = False
 
     #: Whether the object holds the values itself, rather than saying where they are.
     in_memory: ClassVar[bool]
@@ -38,6 +44,13 @@ class Table(ABC):
     @abstractmethod
     def read_column(self, column: int) -> pa.ChunkedArray:
         """One whole column in its own type: the labels, weights or groups."""
+
+    def require(self, columns: np.ndarray) -> None:  # noqa: B027
+        """Refuse if the table's files disagree on any of `columns`."""
+
+    def preferred_cuts(self) -> np.ndarray:
+        """The ascending positions at which another file begins. A block between two opens only one."""
+        return np.empty(0, np.int64)
 
     def count(self, rows: Rows) -> int:
         return len(rows) if isinstance(rows, np.ndarray) else len(range(self.n_rows)[rows or slice(None)])
