@@ -14,7 +14,7 @@ SMALL_ALPHA, LARGE_ALPHA = 0.3, 0.7
 
 # The tables that are short enough to print, with their titles.
 TITLES = {
-    "findings": f"Gain over random subspaces at small (to {SMALL_ALPHA}) and large (from {LARGE_ALPHA}) alpha",
+    "findings": f"Gain over random subspaces; small alpha is to {SMALL_ALPHA}, large from {LARGE_ALPHA}",
     "forest": "Trees at their best alpha, against random forest",
     "measures": "The quality measures, over all learners",
 }

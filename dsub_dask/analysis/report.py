@@ -1,0 +1,90 @@
+"""One self-contained HTML page about a model, an evaluation, or both."""
+
+import base64
+import os
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from dsub_dask import __version__
+from dsub_dask.analysis import plots
+from dsub_dask.analysis.drawing import png_bytes, printable
+from dsub_dask.analysis.file_kinds import file_kind
+from dsub_dask.errors import DsubError
+from dsub_dask.model.file import PathLike, replacing
+from dsub_dask.model.summary import summarise
+
+if TYPE_CHECKING:
+    from dsub_dask.analysis.metrics import Evaluation
+
+_LISTED_FEATURES = 20
+_LISTED_ROWS = 50
+_LONGEST_TEXT = 200
+
+
+def write_report(model: Any, path: PathLike, evaluation: "Evaluation | None" = None) -> None:
+    """Write the page. It holds no script and loads nothing.
+
+    Parameters
+    ----------
+    model : fitted classifier, or None for a page about `evaluation` alone
+    path : path or URL
+    evaluation : Evaluation, optional
+    """
+    check_report_path(path)
+    content: dict[str, Any] = {"version": __version__, "listed": _LISTED_ROWS, "model": None, "tested": None}
+    if model is not None:
+        content["model"] = _model_content(plots.ensemble_of(model))
+    if evaluation is not None:
+        content["tested"] = {
+            "result": evaluation,
+            "classes": evaluation.per_class.nlargest(_LISTED_ROWS, "rows").sort_index().to_dict("records"),
+            "confusion": _embedded(plots.plot_confusion(evaluation)),
+        }
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(text=_text, figure=_figure)
+    template = files("dsub_dask.analysis").joinpath("report.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(content)
+    with replacing(path) as stream:
+        stream.write(page.encode())
+
+
+def check_report_path(path: PathLike) -> None:
+    if os.path.isdir(path):
+        raise DsubError(f"{path} is a folder; give the report the name of an HTML file")
+    if kind := file_kind(path):
+        raise DsubError(f"{path} is a {kind} file, which the report would replace; choose another name")
+
+
+def _model_content(ensemble: Any) -> dict[str, Any]:
+    search = sorted(
+        plots.search_rows(ensemble), key=lambda row: (not row["chosen"], -row["folds"], -row["score"])
+    )
+    return {
+        "summary": summarise(ensemble, _LISTED_FEATURES),
+        "quality": _embedded(plots.plot_quality(ensemble)),
+        "use": _embedded(plots.plot_feature_use(ensemble)),
+        "overlap": _embedded(plots.plot_overlap(ensemble)),
+        "candidates": search,
+        "search": _embedded(plots.plot_search(ensemble)) if search else None,
+    }
+
+
+def _embedded(figure: Figure) -> dict[str, Any]:
+    source = "data:image/png;base64," + base64.b64encode(png_bytes(figure)).decode()
+    return {"source": source, "width": round(96 * figure.get_figwidth())}
+
+
+def _text(value: object) -> str:
+    text = printable(value)
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def _figure(value: Any) -> str:
+    if value is None or value != value:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.4f}"
