@@ -39,7 +39,8 @@ _DAMAGE = (
 
 
 def checksum(manifest: dict[str, Any], arrays: Arrays) -> str:
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode() + digest_arrays(arrays)).hexdigest()
+    text = json.dumps(manifest, sort_keys=True, allow_nan=False)
+    return hashlib.sha256(text.encode() + digest_arrays(arrays)).hexdigest()
 
 
 def write_archive(stream: IO[bytes], manifest: dict[str, Any], arrays: Arrays) -> None:

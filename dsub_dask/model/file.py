@@ -1,8 +1,9 @@
 """Saving and loading an ensemble."""
 
 import contextlib
-import io
 import os
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,13 @@ from dsub_dask.model.features import Features, Kind
 PathLike = str | os.PathLike[str]
 
 _MEMBERS = "members/"
+_NOTES: dict[str, Any] = {
+    "method": str,
+    "parameters": dict,
+    "learner": str | dict,
+    "n_rows": int,
+    "left_out": dict,
+}
 
 
 def save_ensemble(ensemble: Ensemble, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
@@ -51,14 +59,20 @@ def load_ensemble(path: PathLike, storage_options: dict[str, Any] | None = None)
         raise ModelFileError(f"cannot load {location}: {error}") from error
 
 
-@contextlib.contextmanager
-def replacing(path: PathLike, storage_options: dict[str, Any] | None = None) -> Iterator[IO[bytes]]:
+def replacing(
+    path: PathLike, storage_options: dict[str, Any] | None = None
+) -> contextlib.AbstractContextManager[IO[bytes]]:
     """A stream whose content appears at `path` only once it is complete."""
-    filesystem, location = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
+    return replacing_on(*fsspec.url_to_fs(os.fspath(path), **(storage_options or {})))
+
+
+@contextlib.contextmanager
+def replacing_on(filesystem: fsspec.AbstractFileSystem, location: str) -> Iterator[IO[bytes]]:
     if not isinstance(filesystem, LocalFileSystem):
-        with io.BytesIO() as buffer:
-            yield buffer
-            filesystem.pipe_file(location, buffer.getvalue())  # An object store shows whole uploads only.
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            filesystem.put_file(spool.name, location)  # An object store shows whole uploads only.
         return
     target = Path(location).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -107,9 +121,9 @@ def _rebuild(manifest: dict[str, Any], arrays: Arrays) -> Ensemble:
     features = _rebuild_features(manifest["columns"], arrays)
     quality, priors = _vector(arrays, "quality", np.float64), _vector(arrays, "priors", np.float64)
     inputs, slots, sizes = (_vector(arrays, name, np.int64) for name in ("inputs", "slots", "sizes"))
-    _require(len(quality) == len(features), "quality")
+    _require(len(quality) == len(features) and not np.isinf(quality).any(), "quality")
     _require(len(inputs) and (np.diff(inputs) > 0).all() and inputs.min() >= 0, "inputs")
-    _require(inputs.max() < len(features), "inputs")
+    _require(inputs.max() < len(features) and not np.isnan(quality[inputs]).any(), "inputs")
     _require(
         len(sizes) and ((sizes > 0) & (sizes <= len(slots))).all() and sizes.sum() == len(slots), "sizes"
     )
@@ -119,10 +133,12 @@ def _rebuild(manifest: dict[str, Any], arrays: Arrays) -> Ensemble:
     classes = np.array(manifest["classes"], object if is_text else manifest["class_type"])
     _require(_is_text_list(manifest["classes"]) if is_text else classes.dtype.kind in "biufmM", "classes")
     _require(classes.shape == priors.shape and 2 <= len(classes) <= MAX_CLASSES, "classes")
+    _require(len(set(classes.tolist())) == len(classes) and (classes == classes).all(), "classes")
     _require(((priors >= 0) & (priors <= 1)).all(), "priors")
     threshold = manifest["threshold"]
     _require(threshold is None or (0 <= threshold <= 1 and len(classes) == 2), "threshold")
-    _require(manifest["voting"] in VOTINGS and isinstance(manifest["notes"], dict), "manifest")
+    _require(manifest["voting"] in VOTINGS, "voting")
+    _check_notes(manifest["notes"])
 
     kinds = features.kinds[features.columns_of(inputs)]
     categories = {int(position): names for position, names in manifest["categories"].items()}
@@ -151,11 +167,23 @@ def _rebuild(manifest: dict[str, Any], arrays: Arrays) -> Ensemble:
     return ensemble
 
 
+def _check_notes(notes: Any) -> None:
+    """The notes that every model has. Prediction reads none, but summaries and `load` do."""
+    for name, kind in _NOTES.items():
+        _require(isinstance(notes[name], kind), f"notes/{name}")
+    if isinstance(learner := notes["learner"], dict):
+        _require(isinstance(learner["learner"], str) and isinstance(learner["parameters"], dict), "learner")
+    _require(_is_text_list(list(notes["left_out"].values())), "notes/left_out")
+    _require(isinstance(notes.get("alpha"), int | float | None), "notes/alpha")
+
+
 def _rebuild_features(names: Any, arrays: Arrays) -> Features:
     kinds, lengths = _vector(arrays, "column_kinds", np.uint8), _vector(arrays, "column_lengths", np.int64)
     _require(len(kinds) == len(lengths) and (kinds <= max(Kind)).all(), "column_kinds")
     _require(((lengths >= 0) & (lengths <= MAX_FEATURES)).all(), "column_lengths")
-    _require(names is None or (_is_text_list(names) and len(names) == len(kinds)), "columns")
+    _require(
+        names is None or (_is_text_list(names) and len(set(names)) == len(names) == len(kinds)), "columns"
+    )
     return Features(names, kinds, lengths)
 
 
@@ -165,7 +193,9 @@ def _vector(arrays: Arrays, name: str, dtype: type) -> np.ndarray:
 
 
 def _is_text_list(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+    # JSON can spell a lone surrogate, which is not text: UTF-8, and so Arrow, cannot hold it.
+    is_strings = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return is_strings and not re.search("[\ud800-\udfff]", "".join(value))
 
 
 def _require(condition: object, part: str) -> None:
