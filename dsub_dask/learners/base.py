@@ -43,6 +43,10 @@ class Member:
     columns: np.ndarray
     rows: np.ndarray | None = None
 
+    def alone(self) -> Self:
+        """This member, for data that are exactly its own columns and rows."""
+        return replace(self, columns=np.arange(len(self.columns)), rows=None)
+
 
 @dataclass
 class Learner(ABC):
@@ -67,6 +71,16 @@ class Learner(ABC):
     def stores_rows(self) -> bool:
         """Whether the model will contain training rows. Members with rows of their own then share them."""
         return self.family in FAMILIES and predictor_class(self.family).holds_rows
+
+    @property
+    def expands_text(self) -> bool:
+        """Whether training turns a text column into indicator terms, rather than taking its codes."""
+        return self.family not in ("tree", "bayes")
+
+    @property
+    def summarises(self) -> bool:
+        """Whether a prepared column is a few figures, however many rows it had."""
+        return self.prepared_bytes(1, 1, 2) == self.prepared_bytes(1 << 20, 1, 2)
 
     def check(self) -> None:  # noqa: B027
         """Raise `DsubError` for a bad parameter."""
@@ -96,9 +110,10 @@ class Learner(ABC):
         for member in members:
             assert member.rows is not None
             sample = target.take(member.rows)
-            prepared = self.prepare(columns.take(member.columns).take_rows(member.rows), sample)
-            alone = replace(member, columns=np.arange(len(member.columns)), rows=None)
-            parts.append(self.train(prepared, sample, [alone]))
+            # Column by column, so that the rows outside the sample are never copied.
+            values = np.stack([columns.values[column].take(member.rows) for column in member.columns])
+            prepared = self.prepare(Columns(values, columns.n_categories[member.columns]), sample)
+            parts.append(self.train(prepared, sample, [member.alone()]))
         return join_arrays(parts)
 
     def freeze(self, arrays: Arrays, layout: Layout) -> Predictor:

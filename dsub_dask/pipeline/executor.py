@@ -10,14 +10,19 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-import psutil
-
 from dsub_dask.errors import DsubError
 from dsub_dask.methods.threads import one_blas_thread
+from dsub_dask.pipeline.memory import USABLE_SHARE, free_memory
 from dsub_dask.pipeline.progress import progress_bar
 
 # A value that may live on a worker. As a task's argument, alone or in a list, it arrives as the value.
 Handle = Any
+
+# A task's arguments, or a function that makes them just before the task is handed out.
+Call = tuple | Callable[[], tuple]
+
+Pick = Callable[[Any], Any]
+Receiver = Callable[[int, Any], None]
 
 
 class Executor(ABC):
@@ -43,23 +48,56 @@ class Executor(ABC):
     def slots(self) -> int:
         return self.n_processes * self.threads
 
+    @property
+    def room(self) -> int:
+        """The part of `memory` that a plan may fill."""
+        return int(USABLE_SHARE * self.memory)
+
     @abstractmethod
     def share(self, value: Any) -> Handle:
         """Make `value` available to tasks, sending it to each worker at most once."""
 
     @abstractmethod
-    def start(self, title: str | None, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Handle]:
+    def start(
+        self,
+        title: str | None,
+        function: Callable[..., Any],
+        calls: Sequence[Call],
+        *,
+        at_once: int | None = None,
+        receive: Receiver | None = None,
+        pick: Pick | None = None,
+    ) -> list[Handle]:
         """Run ``function(*call)`` for each call and wait. Results stay where they were computed.
 
-        A stage without a `title` shows no progress bar.
+        Parameters
+        ----------
+        title : str, or None for no progress bar
+        at_once : int, optional
+            The most tasks that one process may run at a time.
+        receive : callable, optional
+            Called in this process, on any thread, with each ended task's index and what `pick` takes.
+            Without `pick` it gets the whole result, workers let go of it, and the handles are None.
         """
 
     @abstractmethod
-    def gather(self, handles: Sequence[Handle], pick: Callable[[Any], Any] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], pick: Pick | None = None) -> list[Any]:
         """The values of `handles`, or only what `pick` takes from each."""
 
-    def run(self, title: str | None, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Any]:
-        return self.gather(self.start(title, function, calls))
+    def run(
+        self,
+        title: str | None,
+        function: Callable[..., Any],
+        calls: Sequence[Call],
+        *,
+        at_once: int | None = None,
+    ) -> list[Any]:
+        results: list[Any] = [None] * len(calls)
+        self.start(title, function, calls, at_once=at_once, receive=results.__setitem__)
+        return results
+
+    def require_path(self, filesystem: Any, path: str) -> None:  # noqa: B027
+        """Raise `DsubError` unless every worker finds `path` on the fsspec `filesystem`."""
 
     def close(self) -> None:  # noqa: B027
         """Cancel what still runs, and free what workers hold."""
@@ -71,29 +109,45 @@ class ThreadExecutor(Executor):
 
     def __init__(self, threads: int, verbose: bool) -> None:
         self.threads, self.verbose = threads, verbose
-        self.memory = psutil.virtual_memory().available
+        self.memory = free_memory()
 
     def share(self, value: Any) -> Handle:
         return value
 
-    def start(self, title: str | None, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Handle]:
+    def start(
+        self,
+        title: str | None,
+        function: Callable[..., Any],
+        calls: Sequence[Call],
+        *,
+        at_once: int | None = None,
+        receive: Receiver | None = None,
+        pick: Pick | None = None,
+    ) -> list[Handle]:
         import dask.threaded
 
         keys = task_keys(function, len(calls))
         bar = progress_bar(title or "", len(calls), self.verbose and title is not None)
+        pool = ThreadPoolExecutor(min(self.threads, at_once or self.threads))
         # Leaving the pool waits for running tasks, so that none outlives an error or an interrupt.
-        with bar as advance, one_blas_thread(), ThreadPoolExecutor(self.threads) as pool:
+        with bar as advance, one_blas_thread(), pool:
 
-            def task(call: tuple) -> Any:
-                result = function(*call)
+            def task(index: int) -> Any:
+                result = function(*arguments_of(calls[index]))
+                if receive is not None:
+                    receive(index, result if pick is None else pick(result))
                 advance()
-                return result
+                return None if receive is not None and pick is None else result
 
-            graph = {key: (partial(task, call),) for key, call in zip(keys, calls, strict=True)}
+            graph = {key: (partial(task, index),) for index, key in enumerate(keys)}
             return list(dask.threaded.get(graph, keys, pool=pool))
 
-    def gather(self, handles: Sequence[Handle], pick: Callable[[Any], Any] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], pick: Pick | None = None) -> list[Any]:
         return list(handles if pick is None else map(pick, handles))
+
+
+def arguments_of(call: Call) -> tuple:
+    return call() if callable(call) else call
 
 
 def task_keys(function: Callable[..., Any], count: int) -> list[tuple[str, int]]:

@@ -1,5 +1,6 @@
 """A whole fit: survey the features, choose subspaces in this process, train the members."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,23 +11,26 @@ from dsub_dask.learners.base import Learner
 from dsub_dask.methods.quality import Measure
 from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.model.ensemble import Ensemble
+from dsub_dask.pipeline.budget import Budget
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.members import train_members, what_to_keep
 from dsub_dask.pipeline.survey import Survey, survey_features
+
+Chooser = Callable[[np.ndarray], Sequence[np.ndarray] | np.ndarray]
 
 
 def fit_ensemble(
     job: Job,
     learner: Learner,
     quality: Measure | np.ndarray | None,
-    choose: Callable[[np.ndarray], Sequence[np.ndarray] | np.ndarray],
+    choose: Chooser,
     sampling: RowSampling,
 ) -> Ensemble:
     """Fit with the subspaces that `choose` makes of the features' quality (NaN where unusable).
 
     `quality` is a measure, ready scores, or None to learn only which features are usable.
     """
-    keep = what_to_keep(job, learner, sampling)
+    keep = what_to_keep(job, learner, sampling, _check_members(job, learner, choose, sampling))
     if isinstance(quality, np.ndarray):
         n_features = len(job.training.dataset.features)
         if quality.shape != (n_features,):
@@ -36,6 +40,24 @@ def fit_ensemble(
     else:
         survey = survey_features(job, learner, quality, keep)
     return train_ensemble(job, learner, survey, list(choose(survey.quality)), sampling)
+
+
+def _check_members(job: Job, learner: Learner, choose: Chooser, sampling: RowSampling) -> int | None:
+    """Refuse before any column is read what cannot be trained. Return a bound on the inputs, if it matters.
+
+    A trial selection tells the members' size. It is skipped where even all features together would fit.
+    """
+    budget = Budget.before_reading(job, learner, sampling)
+    n_features = budget.n_inputs
+    with contextlib.suppress(DsubError):
+        budget.check(n_features)
+        if job.executor.is_local or budget.can_keep(n_features):
+            return None
+    quality, readable = np.full(n_features, np.nan), job.training.dataset.readable()
+    quality[readable] = readable
+    sizes = [len(subspace) for subspace in choose(quality)]
+    replace(budget, n_members=len(sizes), width=max(sizes), n_inputs=max(sizes)).check(max(sizes))
+    return min(n_features, sum(sizes))
 
 
 def train_ensemble(

@@ -1,18 +1,47 @@
-"""How the work is cut into tasks. A plan follows the workers and their memory; no result depends on it."""
+"""How columns are cut into tasks. A plan follows the workers and their memory; no result depends on it."""
 
 import math
 
 import numpy as np
 
-from dsub_dask.learners.base import Learner
 from dsub_dask.pipeline.job import Job
 
 _LARGEST_BLOCK_BYTES = 64 << 20
 _SMALLEST_BLOCK_VALUES = 1 << 15
 _BLOCKS_PER_SLOT = 2
 
-# The share of a process's memory that the prepared columns may take if they are to be kept.
-_KEPT_SHARE = 0.25
+# A block is there as read, again without its unusable columns, and as prepared at up to twice that size.
+_BLOCK_COPIES = 4
+
+# For each row: what a process derives from the labels, and what a measure needs for the column in hand.
+_LABEL_BYTES = 24
+_SCORING_BYTES = 40
+
+# A null turns small integers into float32, and only reading tells whether there is one.
+NULLABLE_BYTES = 4
+
+
+def task_room(job: Job) -> int:
+    """The bytes that the tasks of one process may fill, beside the labels and the files' footers."""
+    dataset, room = job.training.dataset, job.executor.room
+    resident = _LABEL_BYTES * dataset.n_rows + dataset.table.overhead_bytes
+    return max(room - resident, room // 8)
+
+
+def tasks_at_once(job: Job, room: int, task_bytes: int) -> int:
+    """How many such tasks one process can run together; one that is too large runs alone."""
+    return max(1, min(job.executor.threads, room // max(1, task_bytes)))
+
+
+def column_bytes(job: Job, features: np.ndarray) -> int:
+    """The most that one of `features` can take in a block."""
+    dataset = job.training.dataset
+    return dataset.n_rows * int(dataset.item_bytes()[features].max(initial=NULLABLE_BYTES))
+
+
+def block_width(room: int, bytes_each: int) -> int:
+    """The columns that a task with `room` to itself reads at a time."""
+    return max(1, min(_LARGEST_BLOCK_BYTES, room // _BLOCK_COPIES) // bytes_each)
 
 
 def column_blocks(job: Job, features: np.ndarray) -> list[np.ndarray]:
@@ -20,28 +49,24 @@ def column_blocks(job: Job, features: np.ndarray) -> list[np.ndarray]:
     if not len(features):
         return []
     executor, dataset = job.executor, job.training.dataset
-    column_bytes = dataset.n_rows * int(dataset.item_bytes()[features].max())
-    block_bytes = min(_LARGEST_BLOCK_BYTES, executor.memory // (12 * executor.threads))
-    for_memory = math.ceil(len(features) / max(1, block_bytes // column_bytes))
+    width = block_width(_scoring_room(job) // executor.threads, column_bytes(job, features))
     for_balance = min(
         _BLOCKS_PER_SLOT * executor.slots, len(features) * dataset.n_rows // _SMALLEST_BLOCK_VALUES
     )
-    return np.array_split(features, min(len(features), max(for_memory, for_balance, 1)))
+    width = min(width, math.ceil(len(features) / max(1, for_balance)))
+    cuts = np.searchsorted(dataset.positions[features], dataset.table.preferred_cuts())
+    # A block within one column shard opens one file, which is worth up to twice the tasks.
+    runs = np.split(features, cuts) if len(cuts) * width < len(features) else [features]
+    return [block for run in runs if len(run) for block in np.array_split(run, math.ceil(len(run) / width))]
 
 
-def keeps_columns(job: Job, learner: Learner, prepared: bool) -> bool:
-    """Whether to hold every column from scoring until training, rather than read the selected ones again."""
-    dataset, n_classes = job.training.dataset, job.training.target.n_classes
-    item_bytes = int(dataset.item_bytes().max())
-    each = (
-        learner.prepared_bytes(dataset.n_rows, item_bytes, n_classes)
-        if prepared
-        else dataset.n_rows * item_bytes
-    )
-    return each * len(dataset.features) <= _KEPT_SHARE * job.executor.memory
+def blocks_at_once(job: Job, blocks: list[np.ndarray]) -> int:
+    """Fewer than the threads where single columns are too long to give every thread one."""
+    widest = max(blocks, key=len, default=np.empty(0, np.int64))
+    block_bytes = _BLOCK_COPIES * len(widest) * column_bytes(job, widest)
+    return tasks_at_once(job, task_room(job), block_bytes + _SCORING_BYTES * job.training.dataset.n_rows)
 
 
-def member_groups(job: Job, learner: Learner, n_members: int, alone: bool) -> list[list[int]]:
-    """The members that each training task takes. With `alone`, memory allows no sharing."""
-    n_groups = n_members if alone else min(n_members, learner.groups_per_slot * job.executor.slots)
-    return [group.tolist() for group in np.array_split(np.arange(n_members), n_groups)]
+def _scoring_room(job: Job) -> int:
+    """Half, as the other may fill with the columns that are kept for training."""
+    return task_room(job) // 2

@@ -3,20 +3,24 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from dsub_dask.data.dataset import Dataset
 from dsub_dask.data.screening import screen
 from dsub_dask.learners.base import Learner
+from dsub_dask.learners.predictor import Arrays
 from dsub_dask.methods.quality import CustomMeasure, Measure, measure_columns
 from dsub_dask.methods.target import Target
 from dsub_dask.model.ensemble import Categories
 from dsub_dask.model.features import Kind
+from dsub_dask.pipeline.checkpoint import Checkpoint
 from dsub_dask.pipeline.executor import Handle
 from dsub_dask.pipeline.job import Job
-from dsub_dask.pipeline.plan import column_blocks
+from dsub_dask.pipeline.plan import blocks_at_once, column_blocks
+from dsub_dask.pipeline.reading import reading_call, require_files
+from dsub_dask.pipeline.training import Piece
 
 _CUSTOM_BLOCK_VALUES = 1 << 21
 
@@ -31,12 +35,24 @@ class Keep(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """What a block reports to the coordinating process. `features` are its usable ones."""
+    """What a block reports to the coordinating process. `features` are the usable ones of those `read`."""
 
+    read: np.ndarray
     features: np.ndarray
     quality: np.ndarray
     categories: Categories
     left_out: dict[int, str]
+    item_bytes: int
+
+    @classmethod
+    def of_entry(cls, facts: dict[str, Any], arrays: Arrays) -> Self:
+        notes = dict(facts["categories"]), dict(facts["left_out"]), facts["item_bytes"]
+        return cls(arrays["read"], arrays["features"], arrays["quality"], *notes)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        facts = {"categories": list(self.categories.items()), "left_out": list(self.left_out.items())}
+        arrays = {"read": self.read, "features": self.features, "quality": self.quality}
+        checkpoint.save(self.read[0], self.read[-1], facts | {"item_bytes": self.item_bytes}, arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +66,9 @@ class Survey:
     left_out : dict
         Why each feature that is neither usable nor constant was left out.
     blocks : list of (features, handle)
-        Each handle is a pair of the block's findings and what it kept.
+        Each handle is a pair of the block's findings and the `Piece` that it kept. Training empties the list.
+    item_bytes : int
+        The size of the widest value as it was read.
     """
 
     quality: np.ndarray
@@ -58,38 +76,69 @@ class Survey:
     left_out: dict[int, str]
     keep: Keep
     blocks: list[tuple[np.ndarray, Handle]]
+    item_bytes: int = 8
 
 
 def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: Keep = Keep.NOTHING) -> Survey:
     dataset = job.training.dataset
-    readable = dataset.readable()
-    if isinstance(measure, CustomMeasure):
-        # A user's function may round differently in blocks of another width, so the width is fixed.
-        width = int(np.clip(_CUSTOM_BLOCK_VALUES // dataset.n_rows, 1, 1024))
-        blocks = [readable[start : start + width] for start in range(0, len(readable), width)]
-    else:
-        blocks = column_blocks(job, readable)
-    recipe = job.executor.share((learner, measure, keep))
-    calls = [(job.reader(features), job.target, features, recipe) for features in blocks]
-    handles = job.executor.start("Scoring features", _survey_block, calls)
+    require_files(job)
+    # Nothing tells whether a user's function has changed, so its scores are never reused.
+    checkpoint = Checkpoint()
+    if not isinstance(measure, CustomMeasure):
+        checkpoint = Checkpoint.of(job, "quality", measure, learner if measure == "accuracy" else None)
+    restored = [Findings.of_entry(*entry) for entry in checkpoint.entries()]
+    unread = dataset.readable()
+    if restored:
+        unread = np.setdiff1d(unread, np.concatenate([findings.read for findings in restored]))
+        keep = Keep.NOTHING
+    found, handles = _survey_blocks(job, _blocks(job, unread, measure), (learner, measure, keep), checkpoint)
 
     quality = np.full(len(dataset.features), np.nan)
     categories: Categories = {}
     others = dataset.features.starts[:-1][dataset.features.kinds == Kind.OTHER]
     left_out = dict.fromkeys(others.tolist(), "it is nested or binary")
-    kept = []
-    for findings, handle in zip(job.executor.gather(handles, itemgetter(0)), handles, strict=True):
+    for findings in restored + found:
         quality[findings.features] = findings.quality
         categories |= findings.categories
         left_out |= findings.left_out
-        if keep is not Keep.NOTHING:
-            kept.append((findings.features, handle))
-    return Survey(quality, categories, dict(sorted(left_out.items())), keep, kept)
+    kept = [(f.features, handle) for f, handle in zip(found, handles, strict=True) if handle is not None]
+    item_bytes = max((findings.item_bytes for findings in restored + found), default=1)
+    return Survey(quality, categories, dict(sorted(left_out.items())), keep, kept, item_bytes)
+
+
+def _blocks(job: Job, features: np.ndarray, measure: Measure | None) -> list[np.ndarray]:
+    if not isinstance(measure, CustomMeasure):
+        return column_blocks(job, features)
+    # A user's function may round differently in blocks of another width, so the width is fixed.
+    width = int(np.clip(_CUSTOM_BLOCK_VALUES // job.training.dataset.n_rows, 1, 1024))
+    return [features[start : start + width] for start in range(0, len(features), width)]
+
+
+def _survey_blocks(
+    job: Job, blocks: list[np.ndarray], recipe: tuple[Learner, Measure | None, Keep], checkpoint: Checkpoint
+) -> tuple[list[Findings], list[Handle]]:
+    found: list[Any] = [None] * len(blocks)
+    keeps = recipe[2] is not Keep.NOTHING
+
+    def receive(index: int, result: Any) -> None:
+        found[index] = result if keeps else result[0]
+        found[index].save(checkpoint)
+
+    shared = job.executor.share(recipe)
+    handles = job.executor.start(
+        "Scoring features",
+        _survey_block,
+        [reading_call(job, features, job.target, features, shared) for features in blocks],
+        at_once=blocks_at_once(job, blocks),
+        receive=receive,
+        pick=itemgetter(0) if keeps else None,
+    )
+    return found, handles
 
 
 def _survey_block(
     dataset: Dataset, target: Target, features: np.ndarray, recipe: tuple[Learner, Measure | None, Keep]
-) -> tuple[Findings, Any]:
+) -> tuple[Findings, Piece | None]:
     learner, measure, keep = recipe
     block = dataset.read(features)
     usable, left_out = screen(dataset, features, block)
@@ -102,6 +151,6 @@ def _survey_block(
         prepared = learner.prepare(columns, target)
     if len(columns) and measure is not None:
         quality = measure_columns(measure, columns, target, learner, prepared)
-    return Findings(
-        features[usable], quality, categories, left_out
-    ), columns if keep is Keep.COLUMNS else prepared
+    findings = Findings(features, features[usable], quality, categories, left_out, block.values.itemsize)
+    kept = columns if keep is Keep.COLUMNS else prepared
+    return findings, None if kept is None else Piece(findings.features, kept)
