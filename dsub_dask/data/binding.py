@@ -1,16 +1,16 @@
 """Find a model's inputs in a new table, and encode them as the fit did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from dsub_dask.data.encoding import Block, text_array
-from dsub_dask.data.schema import KIND_NAMES, UNTYPED
+from dsub_dask.data.schema import KIND_NAMES, UNTYPED, Schema
 from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
 from dsub_dask.model.ensemble import Categories, Ensemble
-from dsub_dask.model.features import Kind
+from dsub_dask.model.features import Features, Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,7 @@ def bind(ensemble: Ensemble, table: Table, model_name: str = "the model") -> Bin
                 f"{table.origin} has {len(schema)} features, but {model_name} is expecting {len(fitted)} "
                 "features as input; one side has no column names, so they are matched by position"
             )
+        table.require(np.arange(len(schema.kinds)))
         positions, found = inputs, schema.columns_of(inputs)
     else:
         names = [fitted.names[column] for column in columns.tolist()]
@@ -51,16 +52,18 @@ def bind(ensemble: Ensemble, table: Table, model_name: str = "the model") -> Bin
                 f"the model uses it; {len(set(columns[found < 0]))} missing in all",
                 table.origin,
             )
+        table.require(found)
+        schema = _shape_null_lists(table, found, fitted.lengths[columns])
         for place in np.flatnonzero(schema.lengths[found] != fitted.lengths[columns]):
             raise DsubError(
-                f"column {names[place]!r} of {table.origin} has {_shape(schema.lengths[found[place]])}, "
-                f"but the model was fitted on {_shape(fitted.lengths[columns[place]])}"
+                f"column {names[place]!r} of {table.origin} has {_shape(schema, found[place])}, "
+                f"but the model was fitted on {_shape(fitted, columns[place])}"
             )
         positions = schema.starts[found] + inputs - fitted.starts[columns]
     have, want = schema.kinds[found], fitted.kinds[columns]
     for place in np.flatnonzero((have != want) & (have != UNTYPED)):
-        # pandas types a column of nothing but nulls as float, whatever it held before.
-        if have[place] != Kind.NUMBER or not np.isnan(table.read(positions[place : place + 1]).values).all():
+        # Writers give a column of nothing but nulls any type, whatever it held before.
+        if have[place] == Kind.OTHER or not np.isnan(table.read(positions[place : place + 1]).values).all():
             raise DsubError(
                 f"column {fitted.labels(inputs[place : place + 1])[0]!r} of {table.origin} is "
                 f"{KIND_NAMES[have[place]]}, but was {KIND_NAMES[want[place]]} in fitting; convert it"
@@ -68,5 +71,16 @@ def bind(ensemble: Ensemble, table: Table, model_name: str = "the model") -> Bin
     return Binding(positions, known_categories(inputs, ensemble.categories))
 
 
-def _shape(length: int) -> str:
-    return f"lists of {length} numbers" if length else "single values"
+def _shape_null_lists(table: Table, found: np.ndarray, lengths: np.ndarray) -> Schema:
+    """A column of only nulls, or of no rows, cannot show its lists' length; it takes the model's."""
+    schema = table.schema
+    if (blank := (schema.kinds[found] == UNTYPED) & (lengths > 0)).any():
+        table.schema = replace(schema, lengths=schema.lengths.copy())
+        table.schema.lengths[found[blank]] = lengths[blank]
+    return table.schema
+
+
+def _shape(features: Features, column: int) -> str:
+    if features.kinds[column] == Kind.OTHER:
+        return "nested or binary values, or lists of several lengths"
+    return f"lists of {features.lengths[column]} numbers" if features.lengths[column] else "single values"

@@ -49,6 +49,8 @@ class Catalogue:
         The refusal for each column that cannot be used, because files lack it or disagree on it.
     clashes : dict
         The same for columns that can be features, but that no one Arrow type holds.
+    widened : set
+        The columns whose type differs among the files, without harm.
     footer_bytes : list of int
         The memory that each file's parsed footer takes.
     """
@@ -58,6 +60,7 @@ class Catalogue:
     types: np.ndarray
     drift: dict[int, str]
     clashes: dict[int, str]
+    widened: set[int]
     footer_bytes: list[int]
 
 

@@ -1,17 +1,18 @@
 """Training data: which columns of a table are features, and the labels of which rows."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from dsub_dask.data.encoding import Block
 from dsub_dask.data.labels import as_arrow, class_codes, class_factors, distinct_codes, row_weights
 from dsub_dask.data.memory import memory_table
 from dsub_dask.data.parquet import ParquetTable
-from dsub_dask.data.schema import STORAGE, UNTYPED
+from dsub_dask.data.schema import UNTYPED
 from dsub_dask.data.source import as_parquet_source
 from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
@@ -19,6 +20,8 @@ from dsub_dask.limits import MAX_ROWS
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import run_positions
 from dsub_dask.model.features import Features, Kind
+
+_REORDERED = "the files are read once each in natural order (part.2 before part.10), not as listed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +62,7 @@ class Dataset:
         return np.flatnonzero(self.table.schema.kinds[self._table_columns()] != Kind.OTHER)
 
     def item_bytes(self) -> np.ndarray:
-        """The bytes that one value of each feature takes in memory, if it has no nulls."""
-        sizes = np.array([dtype.itemsize for dtype in STORAGE])
-        return sizes[self.table.schema.storage[self._table_columns()]]
+        return self.table.schema.item_bytes(self.positions)
 
     def may_count_rows(self, features: np.ndarray) -> np.ndarray:
         schema = self.table.schema
@@ -97,10 +98,31 @@ class Training:
 
 
 def open_table(X: Any, by_rows: bool = False) -> Table:
+    """Open any input. Files may disagree on a column until it is asked for.
+
+    `by_rows` says that the table is for prediction, and will be read in batches of rows.
+    """
     if isinstance(X, Table):
         return X
     source = as_parquet_source(X)
-    return memory_table(X, by_rows) if source is None else ParquetTable(source)
+    table = memory_table(X, by_rows) if source is None else ParquetTable(source, needed=())
+    if by_rows and table.is_reordered:
+        warnings.warn(f"{_REORDERED}, and the results follow that order", stacklevel=4)
+    return table
+
+
+def read_vector(table: Table, given: Any, role: str, argument: str) -> tuple[Any, str]:
+    """One value for each row, from an array or the name of a column, and what to call it in a message."""
+    if isinstance(given, str):
+        what = f"{role} column {given!r} of {table.origin}"
+        return as_arrow(
+            table.read_column(table.schema.find(given, role, table.origin)), what, table.n_rows
+        ), what
+    if table.is_reordered:
+        raise DsubError(
+            f"{_REORDERED}, so the rows of {argument} are in doubt; list them in that order, or name a column"
+        )
+    return as_arrow(given, argument, table.n_rows), argument
 
 
 def open_training(
@@ -111,20 +133,18 @@ def open_training(
         raise DsubError(
             "fitting requires y to be passed, but the target y is None; give labels or a column name"
         )
-    table, source = open_table(X), as_parquet_source(X)
+    table = open_table(X)
     if not 0 < table.n_rows <= MAX_ROWS:
         raise DsubError(
             f"{table.origin} has {table.n_rows:,} rows (samples); fitting needs 2 to {MAX_ROWS:,}"
         )
+    reserved = [name for name in (y, sample_weight, groups) if isinstance(name, str)]
+    for name, role in zip((y, sample_weight, groups), ("the label", "the weight", "the group"), strict=True):
+        if isinstance(name, str):
+            table.schema.find(name, role, table.origin)
+    dataset, dropped = choose_features(table, reserved)
 
-    def vector(given: Any, role: str, argument: str) -> tuple[pa.ChunkedArray, str]:
-        if not isinstance(given, str):
-            return as_arrow(given, argument, table.n_rows), argument
-        what = f"{role} column {given!r} of {table.origin}"
-        return as_arrow(
-            table.read_column(table.schema.find(given, role, table.origin)), what, table.n_rows
-        ), what
-
+    vector = partial(read_vector, table)
     classes, codes = class_codes(*vector(y, "the label", "y"))
     if isinstance(y, np.ndarray) and y.dtype.kind == "U":
         classes = classes.astype(y.dtype)
@@ -135,18 +155,13 @@ def open_training(
         factors = class_factors(class_weight, classes, Target(codes, len(classes), weights).class_totals)
         weights = factors[codes] if weights is None else weights * factors[codes]
     group_codes = None if groups is None else distinct_codes(*vector(groups, "the group", "groups"))[1]
-
-    reserved = [name for name in (y, sample_weight, groups) if isinstance(name, str)]
-    exclude, include = (source.exclude, source.include) if source else ((), ())
-    dataset, dropped = _choose_features(table, [*exclude, *reserved], include)
     training = Training(dataset, Target(codes, len(classes), weights), classes, group_codes, dropped)
     return training if weights is None else _without_needless_weights(training, weights)
 
 
-def _choose_features(
-    table: Table, exclude: Sequence[str], include: Sequence[str]
-) -> tuple[Dataset, list[str]]:
-    schema = table.schema
+def choose_features(table: Table, reserved: Sequence[str]) -> tuple[Dataset, list[str]]:
+    """The columns that are neither `reserved` nor excluded, and the stored indexes that are dropped."""
+    schema, exclude, include = table.schema, [*table.exclude, *reserved], table.include
     used, included = np.ones(len(schema.kinds), bool), np.zeros(len(schema.kinds), bool)
     included[[schema.find(name, "to include", table.origin) for name in include]] = True
     used[[schema.find(name, "to exclude", table.origin) for name in exclude]] = False
@@ -158,6 +173,7 @@ def _choose_features(
         raise DsubError(
             f"{table.origin} has 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is required."
         )
+    table.require(columns)
     features = schema.take(columns)
     features.kinds[features.kinds == UNTYPED] = Kind.NUMBER
     positions = run_positions(np.diff(schema.starts), columns)

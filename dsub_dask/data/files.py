@@ -1,20 +1,25 @@
 """Find the files of a Parquet data set, and the partition values in their paths."""
 
+import contextlib
 import glob
+import os
 import posixpath
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
-from dsub_dask.data.credentials import public_url
-from dsub_dask.data.source import ParquetSource
+from dsub_dask.data.credentials import public_cause, public_url, split_credentials
+from dsub_dask.data.source import ParquetSource, local_path, natural_key
 from dsub_dask.errors import DsubError
 
-_PARQUET_SUFFIXES = ("", ".parquet", ".parq", ".pq", ".pqt")
-_TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
+_TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_OTHER_TABLE = re.compile(r"\.(jsonl|ndjson|orc|avro|feather|arrow|xlsx|parquet\.(gz|zip))$", re.IGNORECASE)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -51,29 +56,36 @@ def file_identity(info: dict[str, Any]) -> str:
     )
 
 
-def natural_key(path: str) -> tuple[list[list[str | int]], str]:
-    parts = [re.split("([0-9]+)", part) for part in path.split("/")]
-    return [[int(run) if i % 2 else run for i, run in enumerate(part)] for part in parts], path
-
-
 def find_files(source: ParquetSource) -> tuple[fsspec.AbstractFileSystem, list[DataFile]]:
     if not source.paths or not all(source.paths):
         raise DsubError("no data path was given")
     found: dict[str, dict[str, Any]] = {}
-    roots = []
+    roots, kinds = [], set()
     for given in source.paths:
-        filesystem, path = fsspec.url_to_fs(given, **(source.storage_options or {}))
-        filesystem.invalidate_cache()
-        root, infos = _expand(filesystem, path)
+        url, keys = split_credentials(given)
+        options = keys | (source.storage_options or {})
+        try:
+            filesystem, path = _locate(url, options)
+            root, infos = _expand(filesystem, path)
+        except (DsubError, ImportError):
+            raise
+        except Exception as error:  # Each file system has errors of its own, and some repeat a secret.
+            cause = public_cause(error, options)
+            if isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(cause) from None
+            raise DsubError(f"cannot list {public_url(url)}: {cause}") from None
         roots.append(root)
+        kinds.add(type(filesystem))
         found |= infos
-    root = posixpath.commonpath(roots)
-    if len(source.paths) > 1 or not filesystem.exists(path):
+    if len(kinds) > 1:
+        raise DsubError("the data paths are on different file systems; copy the files to one")
+    root = _common_folder(roots)
+    if len(source.paths) > 1 or path not in (root, *found):
         while "=" in posixpath.basename(root):  # The files chosen may all lie in one partition.
             root = posixpath.dirname(root)
     files = []
     for path in sorted(found, key=natural_key):
-        relative = path[len(root) :].lstrip("/")
+        relative = public_url(path)[len(public_url(root)) :].lstrip("/")
         files.append(DataFile(path, relative, file_identity(found[path]), _partition(relative)))
     return filesystem, files
 
@@ -86,26 +98,84 @@ def csv_error(path: str) -> DsubError:
     )
 
 
+def _common_folder(roots: list[str]) -> str:
+    """As `posixpath.commonpath`, which would drop a slash from ``https://``."""
+    levels = zip(*(root.split("/") for root in roots), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _locate(url: str, options: dict[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
+    if "://" not in url:  # fsspec would take `::` in a folder's name for a chain of file systems.
+        return LocalFileSystem(), local_path(url)
+    filesystem, path = fsspec.url_to_fs(url, **options)
+    filesystem.invalidate_cache()
+    return filesystem, path.rstrip("/")
+
+
 def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The folder that `path` stands for, and the data files that it means."""
+    """The folder that `path` stands for, and the data files that it means. A name wins over a pattern."""
     if filesystem.isfile(path):
-        if _TEXT_TABLE.search(path):
-            raise csv_error(path)
+        if _TEXT_TABLE.search(path) and not _is_data(filesystem, path):
+            raise csv_error(public_url(path))
         return posixpath.dirname(path), {path: filesystem.info(path)}
     if filesystem.isdir(path):
-        root, paths = path, filesystem.find(path)
+        root, infos = path, _below(filesystem, path)
     elif glob.has_magic(path):
-        root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        paths = [file for match in filesystem.glob(path) for file in filesystem.find(match)]
+        root = posixpath.dirname(path)
+        while glob.has_magic(root) and not filesystem.isdir(root):
+            root = posixpath.dirname(root)
+        infos = _matches(filesystem, root, path[len(root) :].lstrip("/"))
     else:
+        with contextlib.suppress(FileNotFoundError):
+            filesystem.info(path)  # `isfile` and `isdir` hide a refusal of access.
         raise FileNotFoundError(f"there is no file or folder at {path}")
-    visible = [file for file in paths if not any(map(_is_hidden, file[len(root) :].split("/")))]
-    data = [file for file in visible if posixpath.splitext(file)[1].lower() in _PARQUET_SUFFIXES]
+    if any("/_delta_log/" in file[len(root) :] for file in infos):
+        raise DsubError(
+            f"{public_url(root)} holds a Delta table, whose folder also has deleted rows; "
+            "list its current files, or export it as plain Parquet"
+        )
+    visible = [file for file in infos if not any(map(_is_hidden, file[len(root) :].split("/")))]
+    data = {file: infos[file] for file in sorted(visible) if _is_data(filesystem, file)}
     if not data:
-        for file in filter(_TEXT_TABLE.search, visible):
-            raise csv_error(file)
         raise FileNotFoundError(f"there is no Parquet file at {path}")
-    return root, {file: filesystem.info(file) for file in data}
+    return root, data
+
+
+def _below(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
+    """The file at `path`, or all those under it."""
+    if not isinstance(filesystem, LocalFileSystem):
+        return {file: info for file, info in filesystem.find(path, detail=True).items() if file[-1] != "/"}
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    # fsspec passes over linked and unreadable folders without a word.
+    walk = os.walk(path, onerror=refuse, followlinks=True) if os.path.isdir(path) else [("", [], [path])]
+    files = [os.path.join(folder, name) for folder, _, names in walk for name in names]
+    return {file: filesystem.info(file) for file in files}
+
+
+def _matches(filesystem: fsspec.AbstractFileSystem, root: str, pattern: str) -> dict[str, dict[str, Any]]:
+    if isinstance(filesystem, LocalFileSystem):
+        matches = glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
+        return {file: info for match in matches for file, info in _below(filesystem, match).items()}
+    infos = {}
+    for match, info in filesystem.glob(f"{root}/{pattern}", detail=True).items():
+        infos |= {match: info} if info["type"] == "file" else _below(filesystem, match)
+    return infos
+
+
+def _is_data(filesystem: fsspec.AbstractFileSystem, path: str) -> bool:
+    """Whether a file is Parquet, by its name or its first bytes. Rows in another format are refused."""
+    if path.lower().endswith(_PARQUET_SUFFIXES):
+        return True
+    if filesystem.size(path) and filesystem.cat_file(path, 0, 4) in (b"PAR1", b"PARE"):
+        return True
+    if _TEXT_TABLE.search(path):
+        raise csv_error(public_url(path))
+    if _OTHER_TABLE.search(path):
+        raise DsubError(f"{public_url(path)} is not plain Parquet; convert it, or leave it out with a glob")
+    return False
 
 
 def _is_hidden(name: str) -> bool:

@@ -53,7 +53,7 @@ def join_files(footers: Footers, files: list[DataFile], key: str) -> Catalogue:
         footer_bytes.append(footer.nbytes)
     joined = Schema.join(schemas)
     joined.check_width(files[0].name)
-    return Catalogue(joined, shards, np.concatenate(types), drift, {}, footer_bytes)
+    return Catalogue(joined, shards, np.concatenate(types), drift, {}, set(), footer_bytes)
 
 
 def _values(opened: OpenFile, field: int) -> pa.ChunkedArray:

@@ -25,9 +25,8 @@ def as_arrow(values: Any, what: str, n_rows: int) -> pa.ChunkedArray:
     if len(column) != n_rows:
         raise DsubError(f"{what} has {len(column):,} values, but X has {n_rows:,} rows")
     if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array(
-            [chunk.dictionary_decode() for chunk in column.chunks], column.type.value_type
-        )
+        plain = pa.large_string() if is_text(column.type.value_type) else column.type.value_type
+        column = pa.chunked_array([c.dictionary.cast(plain).take(c.indices) for c in column.chunks], plain)
     n_null = pc.sum(column.is_null(nan_is_null=True)).as_py()
     if n_null:
         raise DsubError(f"{what} is null or NaN in {n_null:,} of {n_rows:,} rows; fill or drop those rows")

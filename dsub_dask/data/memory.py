@@ -1,6 +1,7 @@
 """Tables that are already in memory: arrays, sparse matrices and data frames."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,6 +12,8 @@ from dsub_dask.data.encoding import Block, BlockBuilder, copy_transposed, take_r
 from dsub_dask.data.schema import STORAGE, UNTYPED, Schema, list_lengths, storage_for
 from dsub_dask.data.table import Rows, Table
 from dsub_dask.errors import DsubError
+
+_SHORT_FRAME_ROWS = 1000
 
 
 class ArrayTable(Table):
@@ -37,6 +40,17 @@ class ArrayTable(Table):
         return pa.chunked_array([self._values[:, column]])
 
 
+class ShortFrameTable(ArrayTable):
+    """A few rows of a pandas frame of numbers. One array of floats spares a call for each column."""
+
+    def __init__(self, frame: Any, names: list[str] | None) -> None:
+        super().__init__(frame.to_numpy(np.float64), names)
+        self._frame = frame
+
+    def read_column(self, column: int) -> pa.ChunkedArray:
+        return pa.chunked_array([self._frame.iloc[:, column].to_numpy()])
+
+
 class SparseTable(ArrayTable):
     """A SciPy sparse matrix. Only the block that is asked for is made dense."""
 
@@ -54,8 +68,9 @@ class ArrowTable(Table):
     in_memory: ClassVar[bool] = True
     origin = "X"
 
-    def __init__(self, table: pa.Table, named: bool = True) -> None:
-        self._table = table
+    def __init__(self, table: pa.Table, named: bool = True, mixed: dict[int, str] | None = None) -> None:
+        """`mixed` has the refusal for each column that Arrow could not hold, in case it is asked for."""
+        self._table, self._mixed = table, mixed or {}
         self.n_rows = table.num_rows
         schema = Schema.of_arrow(table.schema)
         schema.measure_lists(lambda column: list_lengths(table.column(column)))
@@ -67,7 +82,13 @@ class ArrowTable(Table):
         return builder.finish()
 
     def read_column(self, column: int) -> pa.ChunkedArray:
+        self.require(np.array([column]))
         return self._table.column(column)
+
+    def require(self, columns: np.ndarray) -> None:
+        for column, message in self._mixed.items():
+            if column in columns:
+                raise MixedColumnError(message)
 
 
 def memory_table(X: Any, by_rows: bool = False) -> Table:
@@ -81,11 +102,19 @@ def _wrap(X: Any, by_rows: bool) -> Table:
     # A container's library is loaded if the caller has such a container, so none is imported here.
     pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
     if pandas is not None and isinstance(X, pandas.DataFrame):
-        return _pandas_table(X)
+        return _pandas_table(X, by_rows)
     if sparse is not None and sparse.issparse(X):
         return SparseTable(_checked_matrix(X), by_rows)
-    if hasattr(X, "__arrow_c_stream__") and getattr(X, "ndim", 2) == 2:
-        return ArrowTable(X if isinstance(X, pa.Table) else pa.table(X))
+    if (polars := sys.modules.get("polars")) is not None and isinstance(X, polars.LazyFrame):
+        X = X.collect()
+    if isinstance(X, pa.Table):
+        return ArrowTable(X)
+    is_vector = isinstance(X, pa.ChunkedArray) or len(getattr(X, "shape", (0, 0))) != 2
+    if hasattr(X, "__arrow_c_stream__") and not is_vector:
+        try:
+            return ArrowTable(pa.table(X))
+        except pa.ArrowInvalid as error:
+            raise DsubError(f"X has a column that Arrow cannot hold; cast or drop it ({error})") from error
     is_masked = isinstance(X, np.ma.MaskedArray)
     values = _checked_matrix(X.astype(np.float64).filled(np.nan) if is_masked else np.asarray(X))
     if values.dtype.kind in "biuf":
@@ -93,7 +122,7 @@ def _wrap(X: Any, by_rows: bool) -> Table:
     if isinstance(X, list | tuple):  # NumPy turns the numbers of a mixed list into strings.
         values = np.array(X, object)
     names = [f"x{j}" for j in range(values.shape[1])]
-    return ArrowTable(pa.table(list(map(_arrow_column, values.T, names)), names), named=False)
+    return _table_of_columns(values.T, names, named=False)
 
 
 def _checked_matrix(values: Any) -> Any:
@@ -107,26 +136,34 @@ def _checked_matrix(values: Any) -> Any:
     return values
 
 
-def _pandas_table(frame: Any) -> Table:
+def _pandas_table(frame: Any, by_rows: bool) -> Table:
     names = frame.columns.tolist()
     named = any(isinstance(name, str) for name in names)
     names = list(map(str, names))
     dtypes = set(frame.dtypes.tolist())
-    if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biuf":
-        return ArrayTable(frame.to_numpy(), names if named else None)
-    columns = [_arrow_column(series, name) for name, (_, series) in zip(names, frame.items(), strict=True)]
-    return ArrowTable(pa.table(columns, names), named)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        if len(dtypes) <= 1:
+            return ArrayTable(frame.to_numpy(), names if named else None)
+        if by_rows and len(frame) <= _SHORT_FRAME_ROWS:
+            return ShortFrameTable(frame, names if named else None)
+    return _table_of_columns((series for _, series in frame.items()), names, named)
 
 
-def _arrow_column(values: Any, name: str) -> pa.Array:
-    if hasattr(values, "sparse"):
-        values = values.sparse.to_dense()
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-        raise MixedColumnError(
-            f"column {name!r} of X mixes types: the argument must be all strings or all numbers ({error})"
-        ) from error
+def _table_of_columns(columns: Iterable[Any], names: list[str], named: bool) -> ArrowTable:
+    arrays, mixed = [], {}
+    for column, (values, name) in enumerate(zip(columns, names, strict=True)):
+        if hasattr(values.dtype, "fill_value"):
+            values = values.sparse.to_dense()
+        if isinstance(values.dtype, np.dtype):  # Arrow converts an array much sooner than a series.
+            values = np.asarray(values)
+        try:
+            arrays.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
+            arrays.append(pa.nulls(len(values)))
+            mixed[column] = (
+                f"column {name!r} of X mixes types: the argument must be all strings or all numbers ({error})"
+            )
+    return ArrowTable(pa.table(arrays, names), named, mixed)
 
 
 class MixedColumnError(DsubError, TypeError):

@@ -16,7 +16,7 @@ from dsub_dask.data.files import find_files
 from dsub_dask.data.footers import CACHE_BYTES, Footers
 from dsub_dask.data.joining import join_files
 from dsub_dask.data.schema import STORAGE
-from dsub_dask.data.source import ParquetSource, as_parquet_source
+from dsub_dask.data.source import ParquetSource, as_parquet_source, name_list
 from dsub_dask.data.spill import Spills
 from dsub_dask.data.stacking import stack_files
 from dsub_dask.data.table import Rows, Table, rows_within
@@ -70,6 +70,7 @@ class ParquetTable(Table):
             identity = hashlib.sha256(repr(stamps).encode()).hexdigest()
             self.parts = [replace(first, file=replace(first.file, identity=identity))]
         self.schema, self.key = self.catalogue.schema, source.key
+        self.exclude, self.include = [*source.exclude, *name_list(source.key)], source.include
         self.n_rows = sum(part.n_rows for part in self.parts)
         self._spills = Spills()
         footers = self.catalogue.footer_bytes

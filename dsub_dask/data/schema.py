@@ -98,6 +98,10 @@ class Schema(Features):
         held = self.storage[columns], self.integers[columns]
         return type(self)(taken.names, taken.kinds, taken.lengths, *held, self.stored_index)
 
+    def item_bytes(self, positions: np.ndarray) -> np.ndarray:
+        """The bytes that one value at each position takes in memory, if it has no nulls."""
+        return np.array([dtype.itemsize for dtype in STORAGE])[self.storage[self.columns_of(positions)]]
+
     def measure_lists(self, lengths_in: Callable[[int], set[int]]) -> None:
         """Lists of one length become a block of features; `lengths_in` gives those that a column has."""
         for column in np.flatnonzero(self.lengths < 0).tolist():

@@ -1,5 +1,7 @@
 """Decide from a block's values which of its features are usable."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dsub_dask.data.dataset import Dataset
@@ -14,7 +16,13 @@ NEARLY_UNIQUE = 0.9
 _FEWEST_IDENTIFIED = 10
 
 
-def screen(dataset: Dataset, features: np.ndarray, block: Block) -> tuple[np.ndarray, dict[int, str]]:
+def _raise(refusal: str) -> None:
+    raise DsubError(refusal)
+
+
+def screen(
+    dataset: Dataset, features: np.ndarray, block: Block, refuse: Callable[[str], None] = _raise
+) -> tuple[np.ndarray, dict[int, str]]:
     """Whether each of `features` is usable, and why those that look like identifiers are left out.
 
     A column with one value and some nulls is usable: it tells which rows have the value.
@@ -26,7 +34,7 @@ def screen(dataset: Dataset, features: np.ndarray, block: Block) -> tuple[np.nda
         low[holed], high[holed] = np.fmin.reduce(values[holed], axis=1), np.fmax.reduce(values[holed], axis=1)
         usable[holed] = ~np.isnan(low[holed])
     for place in np.flatnonzero(np.maximum(-low, high) > LARGEST_VALUE).tolist():
-        raise DsubError(
+        refuse(
             f"{_name(dataset, features[place])} contains infinity or a value beyond {LARGEST_VALUE:g}; "
             "replace those with nulls, or exclude the column"
         )
@@ -34,7 +42,7 @@ def screen(dataset: Dataset, features: np.ndarray, block: Block) -> tuple[np.nda
     left_out = {}
     n_rows = values.shape[1]
     if n_rows >= _FEWEST_IDENTIFIED:
-        for place in np.flatnonzero(dataset.may_count_rows(features) & (high - low >= n_rows - 1)).tolist():
+        for place in np.flatnonzero(dataset.may_count_rows(features) & (high >= low + n_rows - 1)).tolist():
             if _counts_rows(values[place], dataset):
                 left_out[place] = "it only counts the rows"
     for place, names in block.categories.items():
@@ -45,7 +53,7 @@ def screen(dataset: Dataset, features: np.ndarray, block: Block) -> tuple[np.nda
         ):
             left_out[place] = "its text is nearly unique"
         elif len(names) > MAX_CATEGORIES:
-            raise DsubError(
+            refuse(
                 f"{_name(dataset, features[place])} has {len(names):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}; exclude the column"
             )

@@ -40,7 +40,8 @@ def stack_files(footers: Footers, files: list[DataFile]) -> Catalogue:
     if merger is None:
         with footers.open(files[0]) as opened:
             merger = _Merger(opened, _with_partition_keys(opened))
-    return Catalogue(merger.schema, shards, merger.types, merger.drift, merger.clashes, footer_bytes)
+    widened = merger.differing - merger.drift.keys() - merger.clashes.keys()
+    return Catalogue(merger.schema, shards, merger.types, merger.drift, merger.clashes, widened, footer_bytes)
 
 
 class _Merger:
@@ -56,6 +57,7 @@ class _Merger:
         self.schema, self.types = describe(opened, arrow)
         self.drift: dict[int, str] = {}
         self.clashes: dict[int, str] = {}
+        self.differing: set[int] = set()
         self.can_repeat = not _has_measured_lists(self.schema, self.types)
         self._first = opened.file.name
         self._typed_by: dict[int, str] = {}
@@ -114,6 +116,8 @@ class _Merger:
         only_nulls_so_far: Callable[[int], bool],
     ) -> None:
         own, old = self.schema, self.types[column]
+        if old != new:
+            self.differing.add(column)
         agrees, wider = meaning == (own.kinds[column], own.lengths[column]), self._wider_type(old, new)
         if agrees and wider is not None:
             self.types[column] = wider

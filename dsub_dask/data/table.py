@@ -1,6 +1,7 @@
 """What the pipeline asks of any table, wherever its values are."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -26,6 +27,8 @@ class Table(ABC):
         The memory that a process needs to read the table at all, for parsed footers.
     is_reordered : bool
         Whether the rows come in another order than that of the paths that the user listed.
+    exclude, include : lists of str
+        The columns that the user wants left out, and those wanted although they look like identifiers.
     """
 
     schema: Schema
@@ -33,6 +36,8 @@ class Table(ABC):
     origin: str
     overhead_bytes = 0
     is_reordered = False
+    exclude: Sequence[str] = ()
+    include: Sequence[str] = ()
 
     #: Whether the object holds the values itself, rather than saying where they are.
     in_memory: ClassVar[bool]

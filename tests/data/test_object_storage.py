@@ -1,0 +1,81 @@
+import pickle
+import traceback
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import s3fs
+from numpy.testing import assert_array_equal
+
+from dsub_dask import DsubError, ParquetSource
+from dsub_dask.data.credentials import public_url
+from dsub_dask.data.parquet import open_parquet
+from tests.data.tables import fit, mixed_table
+from tests.object_store import s3  # noqa: F401
+
+TABLE = mixed_table()
+
+
+@pytest.fixture
+def bucket(s3):  # noqa: F811
+    url, options = s3
+    for number, label in enumerate("abc"):
+        upload(TABLE.slice(20 * number, 20).drop_columns("y"), f"{url}/t/y={label}/0.parquet", options)
+    return url, options
+
+
+def upload(table, url, options):
+    with fsspec.open(url, "wb", **options) as file:
+        pq.write_table(table, file)
+
+
+def test_a_bucket_gives_the_local_model_and_no_secret(bucket):
+    url, options = bucket
+    plain = {name: options[name] for name in ("endpoint_url", "client_kwargs")}
+    with_keys = url.replace("://", f"://{options['key']}:{options['secret']}@")
+    for path, given in ((f"{url}/t/", options), (f"{url}/t/*/*.parquet", options), (f"{with_keys}/t", plain)):
+        model = fit(source := ParquetSource(path, storage_options=given))
+        assert model.fingerprint_ == fit(TABLE).fingerprint_
+        assert_array_equal(model.predict(source), model.predict(TABLE))
+        assert "dummy" not in repr(source)
+        assert b"dummy" not in pickle.dumps(model)
+    with pytest.raises(FileNotFoundError, match="nowhere") as refused:
+        open_parquet(ParquetSource(f"{with_keys}/nowhere", storage_options=plain))
+    assert "dummy" not in "".join(traceback.format_exception(refused.value))
+
+
+def test_a_secret_that_the_store_repeats_is_hidden(bucket, monkeypatch):
+    url, options = bucket
+
+    def deny(*_, **__):
+        raise PermissionError(f"the key {options['key']} is not valid")
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_open", deny)
+    with pytest.raises(DsubError, match=r"the key \*\*\* is not valid") as refused:
+        open_parquet(ParquetSource(f"{url}/t", storage_options=options))
+    assert "dummy" not in "".join(traceback.format_exception(refused.value))
+
+
+@pytest.mark.parametrize(
+    "url", ["https://u:p/w@h/a.parquet", "https://t@h/a.parquet", "https://h/a.parquet?sig=x&y=1"]
+)
+def test_a_url_loses_its_secrets(url):
+    assert public_url(f"cannot read {url} now") == "cannot read https://h/a.parquet now"
+
+
+def test_remote_reads_are_coalesced_and_notice_a_change(bucket, monkeypatch):
+    url, options = bucket
+    values, path = np.random.default_rng(0).random((300, 50)), f"{url}/wide.parquet"
+    upload(pa.table(list(values), list(map(str, range(300)))), path, options)
+    table, requests = open_parquet(ParquetSource(path, storage_options=options)), []
+    fetch = s3fs.S3File._fetch_range
+    monkeypatch.setattr(s3fs.S3File, "_fetch_range", lambda *given: requests.append(1) or fetch(*given))
+    assert_array_equal(table.read(np.arange(300)).values, values)
+    ((block, _),) = table.batches(0, 0, 50, np.arange(200), [])
+    assert_array_equal(block.values, values[:200])
+    assert 0 < len(requests) <= 4
+    upload(TABLE, path, options)
+    with pytest.raises(DsubError, match="changed during the run"):
+        table.read(np.arange(3))
