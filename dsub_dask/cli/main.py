@@ -1,6 +1,7 @@
 """The entry point: find the commands, run one, and turn errors into one line."""
 
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -53,4 +54,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Batch systems stop a job with SIGTERM. Unwinding cancels the tasks and removes partial files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(run(sys.argv[1:]))

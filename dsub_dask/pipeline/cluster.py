@@ -5,11 +5,11 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
 import distributed
+from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from dsub_dask.errors import DsubError
@@ -167,7 +167,7 @@ class ClusterExecutor(Executor):
                 f"{error.last_worker.address}; the usual cause is memory, so give workers more of it, or "
                 "lower max_features or max_samples"
             ) from error
-        except (CancelledError, CommClosedError) as error:
+        except (distributed.CancelledError, ClosedClientError, CommClosedError) as error:
             raise DsubError("the cluster dropped the tasks; check that its scheduler is running") from error
         except ImportError:
             worker_capacities(self.client)  # Names a worker that joined without the package.

@@ -47,6 +47,8 @@ def _check_members(job: Job, learner: Learner, choose: Chooser, sampling: RowSam
 
     A trial selection tells the members' size. It is skipped where even all features together would fit.
     """
+    if any(argument is job for argument in getattr(choose, "args", ())):
+        return None  # A chooser that is bound to the job searches the data, so a trial would be long work.
     budget = Budget.before_reading(job, learner, sampling)
     n_features = budget.n_inputs
     with contextlib.suppress(DsubError):

@@ -3,14 +3,19 @@ import threading
 import time
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from dsub_dask import DeterministicSubspaceClassifier, DsubError, RandomSubspaceClassifier
-from dsub_dask.data.dataset import Dataset
+from dsub_dask.data.dataset import Dataset, open_training
+from dsub_dask.learners.tree.learner import Tree
+from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.pipeline import executor
+from dsub_dask.pipeline.fit import fit_ensemble
+from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.memory import cgroup_limit
 
 N_ROWS, N_COLUMNS = 2000, 240
@@ -127,6 +132,19 @@ def test_a_member_that_cannot_fit_is_refused_unread_with_settings_that_do(frame,
         classifier("tree", **{"max_features": 180, name: int(count)}).fit(X, y)
         with pytest.raises(DsubError, match="needs about"):
             classifier("tree", **{"max_features": 180, name: 2 * int(count)}).fit(X, y)
+
+
+def test_a_search_for_subspaces_is_not_run_twice(frame, limit_memory):
+    calls = []
+
+    def search(job, quality):
+        calls.append(job)
+        return [np.arange(3)]
+
+    limit_memory(3_000_000)
+    job = Job(open_training(frame, "y"), executor.ThreadExecutor(1, False))
+    fit_ensemble(job, Tree(), None, partial(search, job), RowSampling())
+    assert len(calls) == 1
 
 
 def test_text_counts_as_its_indicator_terms(limit_memory):
