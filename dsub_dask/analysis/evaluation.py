@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 from dsub_dask.analysis.folding import DEFAULT_FOLDS, assign_folds, check_classifier, fit_rows, tally_rows
 from dsub_dask.analysis.metrics import Evaluation
-from dsub_dask.data.dataset import Training, open_table, open_training
-from dsub_dask.data.labels import as_arrow, distinct_codes, row_weights
+from dsub_dask.data.dataset import Training, open_table, open_training, read_vector
+from dsub_dask.data.labels import distinct_codes, row_weights
 from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
 from dsub_dask.estimators.base import SubspaceClassifier
@@ -78,26 +78,19 @@ def _cross_validate(executor: Executor, model: SubspaceClassifier, training: Tra
 def _test(executor: Executor, ensemble: Ensemble, table: Table, y: Any, sample_weight: Any) -> Evaluation:
     if not table.n_rows:
         raise DsubError(f"{table.origin} has no rows to evaluate on")
-    column, what = _vector(table, y, "the label", "y")
+    column, what = read_vector(table, y, "the label", "y")
     labels, codes = distinct_codes(column, what)
     if len(labels) > MAX_CLASSES:
         raise DsubError(f"{what} has {len(labels):,} distinct values, too many for classes; is it the label?")
     places, unseen = _match_labels(labels, ensemble.classes, what)
     target, rows = Target(places[codes], len(ensemble.classes) + len(unseen)), None
     if sample_weight is not None:
-        weights = row_weights(*_vector(table, sample_weight, "the weight", "sample_weight"))
+        weights = row_weights(*read_vector(table, sample_weight, "the weight", "sample_weight"))
         if not len(rows := np.flatnonzero(weights)):
             raise DsubError("every sample weight is zero; at least one must be above zero")
         target = Target(target.codes, target.n_classes, weights).take(rows)
     tally = tally_predictions(executor, ensemble, table, rows, target)
     return Evaluation.of([tally], class_labels(ensemble.classes), unseen, len(target))
-
-
-def _vector(table: Table, given: Any, role: str, argument: str) -> tuple[Any, str]:
-    if isinstance(given, str):
-        argument = f"{role} column {given!r} of {table.origin}"
-        given = table.read_column(table.schema.find(given, role, table.origin))
-    return as_arrow(given, argument, table.n_rows), argument
 
 
 def _match_labels(labels: np.ndarray, classes: np.ndarray, what: str) -> tuple[np.ndarray, list[Any]]:

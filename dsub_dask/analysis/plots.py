@@ -6,6 +6,7 @@ Their size does not grow with the number of features, members or classes.
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from scipy import sparse
@@ -106,28 +107,32 @@ def plot_overlap(model: Any) -> Figure:
 
 
 def plot_search(model: Any) -> Figure:
-    """The score of each candidate of the fit's own search. Hollow ones were dropped before the last fold."""
+    """The candidates of the fit's own search. The chosen one is ringed; hollow ones were dropped early."""
     rows = search_rows(ensemble_of(model))
     if not rows:
         raise DsubError(
             "this model's fit searched nothing; leave alpha or estimator at 'auto' to get a search"
         )
+    learners = list(dict.fromkeys(row["learner"] for row in rows))
+    sizes = sorted({row["max_features"] for row in rows})
+    most_folds, lines = max(row["folds"] for row in rows), {}
     figure = new_figure(9, 3.8)
-    axes = figure.subplots()
-    lines: dict[str, list[dict[str, Any]]] = {}
-    for row in sorted(rows, key=lambda row: row["alpha"]):
-        lines.setdefault(printable(f"{row['learner']}, {row['max_features']} features"), []).append(row)
-    most_folds = max(row["folds"] for row in rows)
-    for label, own in sorted(lines.items()):
-        alphas, scores = ([row[name] for row in own] for name in ("alpha", "score"))
-        colour = axes.plot(alphas, scores, linewidth=1, label=label)[0].get_color()
-        fills = [colour if row["folds"] == most_folds else "white" for row in own]
-        axes.scatter(alphas, scores, 25, facecolors=fills, edgecolors=colour, zorder=3)
-    chosen = [[row[name] for row in rows if row["chosen"]] for name in ("alpha", "score")]
-    axes.plot(*chosen, "o", markersize=14, fillstyle="none", color=ACCENT, markeredgewidth=2, label="chosen")
-    axes.set(xlabel="alpha", ylabel="cross-validated score")
-    for text in figure.legend(loc="outside right upper", frameon=False, fontsize=8).get_texts():
-        text.set_parse_math(False)
+    panels = figure.subplots(1, len(learners), sharex=True, sharey=True, squeeze=False)[0]
+    for learner, axes in zip(learners, panels, strict=True):
+        for size, colour in zip(sizes, colormaps["viridis"](np.linspace(0, 0.85, len(sizes))), strict=True):
+            own = [row for row in rows if (row["learner"], row["max_features"]) == (learner, size)]
+            points = sorted((row["alpha"], row["score"], row["folds"] == most_folds) for row in own)
+            alphas, scores, finished = np.reshape(points, (-1, 3)).T
+            (lines[size],) = axes.plot(alphas, scores, color=colour, linewidth=1)
+            fills = [colour if last else "white" for last in finished]
+            axes.scatter(alphas, scores, 22, facecolors=fills, edgecolors=[colour], zorder=3)
+        for row in (row for row in rows if row["chosen"] and row["learner"] == learner):
+            axes.plot(row["alpha"], row["score"], "o", ms=14, fillstyle="none", color=ACCENT, mew=2)
+        axes.set_title(printable(learner), parse_math=False)
+        axes.set_xlabel("alpha")
+        axes.margins(0.08)
+    panels[0].set_ylabel("cross-validated score")
+    figure.legend(lines.values(), map(str, lines), title="features", loc="outside right upper", frameon=False)
     return figure
 
 

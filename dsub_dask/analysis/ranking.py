@@ -48,8 +48,8 @@ def rank(
     """
     learner = as_learner(estimator)
     with open_executor(n_jobs, verbose) as executor:
-        opened = adopt(executor, X, y, sample_weight, groups)
-        training = open_training(*opened, class_weight if model is None else None)
+        X, y, sample_weight, groups = adopt(executor, X, y, sample_weight, groups)
+        training = open_training(X, y, sample_weight, groups, class_weight if model is None else None)
         if model is not None:
             fitted = fit_rows(check_classifier(model), training, None)
             scores = np.where(np.isnan(fitted.ensemble_.quality), np.nan, fitted.feature_importances_)

@@ -87,4 +87,6 @@ def _text(value: object) -> str:
 def _figure(value: Any) -> str:
     if value is None or value != value:
         return "-"
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.4f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:,.4f}"

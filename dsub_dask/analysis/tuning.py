@@ -96,10 +96,7 @@ def _candidate(model: SubspaceClassifier, settings: dict[str, Any]) -> SubspaceC
     """Checked now, so that a bad value does not end the search half way."""
     for name in settings:
         check_choice("a name in the grid", name.partition("__")[0], model.get_params(deep=False))
-    try:
-        candidate = clone(model).set_params(**clone(settings, safe=False))
-    except AttributeError as error:
-        raise DsubError("to tune a learner's parameters, name the learner with estimator") from error
+    candidate = clone(model).set_params(**clone(settings, safe=False))
     check_choice("voting", candidate.voting, VOTINGS)
     candidate._check_parameters()
     return candidate
@@ -143,10 +140,9 @@ class _OnRows(BaseEstimator):
 def _search(executor: Executor, trial: _Trial, folds: np.ndarray) -> dict[str, Any]:
     from dask_ml.model_selection import GridSearchCV
 
+    scheduler = "threads" if executor.is_local else None
     if isinstance(trial.training.dataset.table, ClusterTable):
         scheduler = "synchronous"  # No one task can read a Dask collection, so each fit uses the cluster.
-    else:
-        scheduler = "threads" if executor.is_local else None
     search = GridSearchCV(
         _OnRows(trial),
         {"candidate": list(range(len(trial.candidates)))},

@@ -3,6 +3,7 @@
 Every sum here runs in a fixed order, so the choice is the same on every CPU type.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +30,9 @@ _SMALL_ROWS = 225
 
 # From a vote share s to a probability proportional to exp(sharpness * s).
 _SHARPNESSES = (1.0, 2.0, 3.0, 5.0, 8.0, 12.0, 20.0, 40.0)
+
+# What an unlikely learner's score loses, times the root of the held-out rows: about a standard error.
+_HANDICAP = 0.2
 
 # After the first round, a candidate goes on if it is among the best few and not clearly behind.
 FINALISTS = 5
@@ -84,7 +88,7 @@ class Verdict:
     Attributes
     ----------
     score : float
-        The weighted mean of `row_scores`, from 0 to 1.
+        The weighted mean of `row_scores`, less any handicap. At most 1.
     accuracy : float
         Weighted as the user weighted the rows.
     row_scores, weights : float64 arrays
@@ -97,12 +101,13 @@ class Verdict:
     weights: np.ndarray
 
 
-def judge(votes: np.ndarray, tested: Target, priors: np.ndarray) -> Verdict:
+def judge(votes: np.ndarray, tested: Target, priors: np.ndarray, unlikely: bool = False) -> Verdict:
     """Score the members' `votes`, of shape (members, rows), by the Brier score of their shares.
 
     Accuracy alone ties too often on few rows. Raw shares would punish a diverse ensemble for being right
     by narrow votes, so each candidate gets the sharpness that suits it best. A row weighs the inverse
     root of its class's prior: giving up a rare class costs more than its rows, yet less than a whole class.
+    An `unlikely` candidate has to win by a margin, or on few rows luck would pick one of the many.
     """
     counts = count_votes(votes, tested.n_classes)
     weights = tested.row_weights / np.sqrt(priors[tested.codes])
@@ -112,7 +117,8 @@ def judge(votes: np.ndarray, tested: Target, priors: np.ndarray) -> Verdict:
     accuracy = _total((counts.argmax(axis=0) == tested.codes) * tested.row_weights) / _total(
         tested.row_weights
     )
-    return Verdict(_total(row_scores * weights), accuracy, row_scores, weights)
+    handicap = unlikely * _HANDICAP / math.sqrt(len(tested))
+    return Verdict(_total(row_scores * weights) - handicap, accuracy, row_scores, weights)
 
 
 def ranked(verdicts: dict[int, Verdict]) -> list[int]:
@@ -125,9 +131,9 @@ def finalists(verdicts: dict[int, Verdict]) -> list[int]:
     order = ranked(verdicts)[:FINALISTS]
 
     def may_win(own: Verdict, leader: Verdict) -> bool:
-        gap = leader.score - own.score
-        deviations = (leader.row_scores - own.row_scores - gap) * own.weights
-        return bool(gap <= _STANDARD_ERRORS * np.sqrt(_total(deviations * deviations)))
+        gaps = leader.row_scores - own.row_scores
+        deviations = (gaps - _total(gaps * own.weights)) * own.weights
+        return leader.score - own.score <= _STANDARD_ERRORS * math.sqrt(_total(deviations * deviations))
 
     return sorted(number for number in order if may_win(verdicts[number], verdicts[order[0]]))
 

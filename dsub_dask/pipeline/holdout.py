@@ -1,5 +1,6 @@
 """Test an ensemble on labelled rows. Tasks return counts, so no process holds every prediction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +57,7 @@ def tally_predictions(
     """Predict the ascending `rows` of `table`, whose labels are `target`, coded as the model's classes."""
     n_classes = len(ensemble.classes)
     exam = _Exam(ensemble, bind(ensemble, table), len(target) * n_classes > _EXACT_SCORES)
-    parts: list[Handle]
+    parts: Sequence[Handle]
     if isinstance(table, ClusterTable):
         parts, sizes = table.partitions, table.sizes
     else:

@@ -56,12 +56,12 @@ class Choice:
 def search(
     job: Job, request: Request, measure: Measure | np.ndarray, n_members: int, sampling: RowSampling
 ) -> Choice:
-    """Settle what `request` leaves open. Data that cannot be cross-validated get the first candidate."""
+    """Settle what `request` leaves open. Data that cannot be cross-validated get the likeliest learner."""
     if request.learner is not None and request.alpha is not None:
         return Choice(request.learner, request.alpha, None)
-    training, learners = job.training, candidate_learners(request)
+    training, n_features = job.training, len(job.training.dataset.readable())
+    learners = candidate_learners(request, len(training.target), n_features)
     unsearched = Choice(learners[0], 0.5 if request.alpha is None else request.alpha, None)
-    n_features = len(training.dataset.readable())
     rows, target = sample_rows(training.target, n_features)
     groups = training.groups if rows is None or training.groups is None else training.groups[rows]
     sample = Sample(rows, target, inner_splits(target.codes, groups))
@@ -79,7 +79,7 @@ def search(
         return unsearched
     candidates = list_candidates(request, learners, n_usable, _extent(job, sample, survey, sampling))
     bench = Bench(job, sample, shared, blocks, sampling, min(n_members, _MOST_SELECTED))
-    race = _Race(bench, survey, scorers, candidates)
+    race = _Race(bench, survey, [learner.name for learner in learners], candidates)
 
     folds = range(len(sample.splits))
     n_first = max(1, len(folds) // 2)
@@ -112,11 +112,14 @@ def search(
 
 @dataclass(frozen=True, eq=False)
 class _Race:
-    """Candidates go through the folds in order. `votes` holds each one's votes in those it has run."""
+    """Candidates go through the folds in order. `votes` holds each one's votes in those it has run.
+
+    `learners` are names, the likeliest first. The survey has a quality for each, or one for all.
+    """
 
     bench: Bench
     survey: SampleSurvey
-    scorers: list[Learner]
+    learners: list[str]
     candidates: list[Candidate]
     votes: dict[int, list[np.ndarray]] = field(default_factory=dict)
 
@@ -130,19 +133,22 @@ class _Race:
             new = [votes for fold in folds if (votes := found[number, fold]) is not None]
             if len(new) == len(folds):
                 self.votes.setdefault(number, []).extend(new)
-                verdicts[number] = judge(np.hstack(self.votes[number]), tested, sample.target.priors)
+                unlikely = self.candidates[number].learner.name != self.learners[0]
+                verdicts[number] = judge(
+                    np.hstack(self.votes[number]), tested, sample.target.priors, unlikely
+                )
         return verdicts
 
     def _trials(self, numbers: list[int], fold: int) -> list[Trial]:
         """One selection serves all sizes at an alpha, since smaller subspaces are prefixes of larger."""
-        n_members, names = self.bench.n_members, [scorer.name for scorer in self.scorers]
+        n_members = self.bench.n_members
         n_tried = min(TRIED_MEMBERS, n_members)
         members = np.arange(n_tried) * n_members // n_tried
         selected: dict[tuple[int, float], np.ndarray] = {}
         trials = {}
         for number in sorted(numbers, key=lambda number: -self.candidates[number].size):
             learner, alpha, size = vars(self.candidates[number]).values()
-            scorer = names.index(learner.name) if len(names) > 1 else 0
+            scorer = self.learners.index(learner.name) if len(self.survey.quality) > 1 else 0
             if (scorer, alpha) not in selected:
                 places = select_subspaces(self.survey.quality[scorer, fold], n_members, size, alpha)
                 selected[scorer, alpha] = self.survey.features[places[members]]

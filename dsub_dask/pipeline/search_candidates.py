@@ -9,9 +9,9 @@ from dsub_dask.learners.base import Learner
 from dsub_dask.learners.table import learner_class
 from dsub_dask.methods.selection import subspace_size
 
-# (learner, alpha, multiple of the usual subspace size). The first is taken where nothing can be held
-# out, and an earlier one wins a tie. At alpha 0.5 the features that stand out join every subspace and the
-# rest is filled for diversity; a higher alpha with smaller subspaces leaves the noise out.
+# (learner, alpha, multiple of the usual subspace size). An earlier one wins a tie. At alpha 0.5 the
+# features that stand out join every subspace and the rest is filled for diversity; a higher alpha with
+# smaller subspaces leaves the noise out.
 _SETTINGS = (
     ("ridge", 0.5, 1),
     ("ridge", 0.5, 2),
@@ -103,17 +103,19 @@ class Extent:
         return name == "tree" or min(terms, self.n_rows) <= _LARGEST_SYSTEM
 
 
-def candidate_learners(request: Request) -> list[Learner]:
+def candidate_learners(request: Request, n_rows: int, n_features: int) -> list[Learner]:
+    """The likeliest winner comes first: `ridge` where features outnumber rows, else `tree`."""
     if request.learner is not None:
         return [request.learner]
-    names = dict.fromkeys(name for name, _, _ in _SETTINGS)
+    likeliest = "ridge" if n_features > n_rows else "tree"
+    names = dict.fromkeys([likeliest, *(name for name, _, _ in _SETTINGS)])
     return [learner_class(name)(**_PARAMETERS.get(name, {})) for name in names]
 
 
 def list_candidates(
     request: Request, learners: list[Learner], n_usable: int, extent: Extent
 ) -> list[Candidate]:
-    """The distinct candidates, in order of preference. They hold the very objects in `learners`."""
+    """The distinct candidates, in order of preference."""
     if request.learner is not None:
         settings = [(learners[0], alpha, multiple) for alpha, multiple in _FOR_ANY_LEARNER]
     else:

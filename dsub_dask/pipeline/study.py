@@ -107,8 +107,8 @@ class Experiment:
             orders = [_Order(unit) for unit in batch]
             surveys = executor.run(None, _survey_half, [(self._sample, order) for order in orders])
             orders = [
-                _Order(unit, _choose(unit, *survey, max_features))
-                for unit, survey in zip(batch, surveys, strict=True)
+                _Order(unit, _choose(unit, n_usable, quality, max_features))
+                for unit, (n_usable, quality) in zip(batch, surveys, strict=True)
             ]
             results = executor.run(None, _test_cells, [(self._sample, order) for order in orders])
             yield from zip(batch, results, strict=True)

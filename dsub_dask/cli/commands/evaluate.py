@@ -72,7 +72,7 @@ def evaluate(
     if result.unseen:
         listed = ", ".join(map(repr, result.unseen[:5])) + ", ..." * (len(result.unseen) > 5)
         out.note(
-            f"the model was not fitted on {len(result.unseen):,} of the labels ({listed}); they count as errors"
+            f"{len(result.unseen):,} label(s) were not seen in fitting ({listed}); their rows count as errors"
         )
     if out.result(result.to_dict() if out.json else None):
         _show(result, out)
