@@ -1,7 +1,8 @@
 """Decode some fields of some row groups. Every value that comes from a Parquet file comes through here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,13 @@ import pyarrow.parquet as pq
 
 from dsub_dask.data.files import DataFile
 from dsub_dask.methods.terms import run_starts
+
+if TYPE_CHECKING:
+    from dsub_dask.data.pages.chunks import ChunkIndex
+
+# Our own decoder wins on chunks up to this long, once there are enough to repay loading it.
+_SHORT_CHUNK_ROWS = 2048
+_MANY_CHUNKS = 1024
 
 _FOOTER_BYTES_PER_COLUMN = 1700
 _FOOTER_BYTES_PER_CHUNK = 1000
@@ -30,6 +38,7 @@ class Footer:
     schema: pa.Schema
     group_starts: np.ndarray
     leaf_starts: np.ndarray
+    _indexes: list["ChunkIndex"] = field(default_factory=list)
 
     @classmethod
     def of(cls, reader: pq.ParquetReader) -> "Footer":
@@ -53,6 +62,19 @@ class Footer:
         per_column = _FOOTER_BYTES_PER_COLUMN + _FOOTER_BYTES_PER_CHUNK * len(self.groups)
         return self.metadata.num_columns * per_column
 
+    @property
+    def has_short_chunks(self) -> bool:
+        is_flat, n_chunks = self.metadata.num_columns == len(self.schema), len(self.schema) * len(self.groups)
+        return is_flat and n_chunks >= _MANY_CHUNKS and np.diff(self.group_starts).max() <= _SHORT_CHUNK_ROWS
+
+    def chunk_index(self, stream: IO[bytes]) -> "ChunkIndex":
+        from dsub_dask.data.pages.chunks import ChunkIndex
+
+        if not self._indexes:
+            size, n_columns = self.metadata.serialized_size, self.metadata.num_columns
+            self._indexes[:] = [ChunkIndex.read(stream, size, len(self.groups), n_columns)]
+        return self._indexes[0]
+
     def leaves(self, fields: np.ndarray) -> list[int]:
         starts = self.leaf_starts
         if starts[-1] == len(starts) - 1:
@@ -73,6 +95,7 @@ class OpenFile:
     """A file that one thread is reading. Its fields are the stored ones, then its partition keys."""
 
     file: DataFile
+    stream: IO[bytes]
     reader: pq.ParquetReader
     footer: Footer
 
@@ -100,6 +123,18 @@ class OpenFile:
             yield batch
         if n_left:
             raise pa.ArrowInvalid("its columns do not have the number of rows that its footer states")
+
+    def decode_numbers(self, fields: np.ndarray, groups: range) -> np.ndarray | None:
+        """Numeric `fields` as float64 of shape (fields, rows); None where `decode` has to do it."""
+        footer = self.footer
+        if not footer.has_short_chunks or fields.max() >= len(footer.schema):
+            return None
+        index, sizes, parts = footer.chunk_index(self.stream), np.diff(footer.group_starts).tolist(), []
+        for group in filter(sizes.__getitem__, groups):
+            if (part := index.decode(self.stream, group, sizes[group], fields)) is None:
+                return None
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def chunks(self, field: int, batch_rows: int = 1 << 16) -> Iterator[pa.Array]:
         """One whole field."""

@@ -99,6 +99,12 @@ class BlockBuilder:
                 self._add_chunk(chunk, first + offset, slice(start, start + len(chunk)))
                 start += len(chunk)
 
+    def add_numbers(self, numbers: np.ndarray, first: int, row: int) -> None:
+        """As `add`, for columns of single numbers that come as float64 of shape (columns, rows)."""
+        has_nulls = self._values.dtype.kind != "f" and np.isnan(numbers).any()
+        values, place = self._room_for_nulls() if has_nulls else self._values, self._places[first]
+        values[place : place + len(numbers), row : row + numbers.shape[1]] = numbers
+
     def elements(self, index: int) -> np.ndarray:
         """The elements that the block needs of the lists in ``columns[index]``."""
         return self._positions[self._span(index)] - self._schema.starts[self.columns[index]]

@@ -56,7 +56,7 @@ class Footers:
         try:
             with self._stream(file.path) as stream:
                 options = {"pre_buffer": coalesce, "buffer_size": 0 if coalesce else buffer_bytes}
-                yield OpenFile(file, *self._reader(file, stream, options))
+                yield OpenFile(file, stream, *self._reader(file, stream, options))
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as error:

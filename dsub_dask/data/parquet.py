@@ -21,9 +21,10 @@ from dsub_dask.data.spill import Spills
 from dsub_dask.data.stacking import stack_files
 from dsub_dask.data.table import Rows, Table, rows_within
 from dsub_dask.errors import DsubError
+from dsub_dask.model.features import Kind
 
 # One call decodes at most this much, so that its output is still in the cache when it is copied.
-_PIECE_COLUMNS = 256
+_PIECE_COLUMNS = 1024
 _PIECE_VALUES = 1 << 18
 _PIECE_ROWS = 1 << 16
 
@@ -34,7 +35,7 @@ _LIST_PIECE_VALUES = 1 << 22
 _TILE_BYTES = 64 << 20
 
 # A piece of the wanted values: its file, its first place among the columns and among the rows.
-Piece = tuple[Shard, int, int, pa.RecordBatch]
+Piece = tuple[Shard, int, int, Any]
 
 
 class ParquetTable(Table):
@@ -96,8 +97,11 @@ class ParquetTable(Table):
         # Whoever asks for a run of rows is going through them, and reads each list once anyway.
         spilled = [] if isinstance(rows, slice) else np.flatnonzero(self.schema.lengths[columns]).tolist()
         for after, before in zip([-1, *spilled], [*spilled, len(columns)], strict=True):
-            for shard, first, row, piece in self._pieces(columns[after + 1 : before], rows):
-                builder.add(piece, after + 1 + first, row, shard.file.name)
+            for shard, first, row, piece in self._pieces(columns[after + 1 : before], rows, as_numbers=True):
+                if isinstance(piece, np.ndarray):
+                    builder.add_numbers(piece, after + 1 + first, row)
+                else:
+                    builder.add(piece, after + 1 + first, row, shard.file.name)
         for index in spilled:
             spill = self._spills.of(int(columns[index]), self._list_tiles(int(columns[index])))
             builder.add_tiles(index, spill.read(builder.elements(index), rows))  # type: ignore[arg-type]
@@ -149,23 +153,24 @@ class ParquetTable(Table):
     def _kept_columns(self, names: Sequence[str]) -> np.ndarray:
         return np.array([self.schema.find(name, "to keep", self.origin) for name in names], np.int64)
 
-    def _pieces(self, columns: np.ndarray, rows: Rows) -> Iterator[Piece]:
-        """The values of ascending `columns` at `rows`, file by file."""
+    def _pieces(self, columns: np.ndarray, rows: Rows, as_numbers: bool = False) -> Iterator[Piece]:
+        """The values of ascending `columns` at `rows`, file by file. `as_numbers` allows plain arrays."""
         for shard in self.catalogue.shards:
             low, high = np.searchsorted(columns, [shard.first_column, shard.first_column + len(shard.fields)])
             wanted = rows_within(rows, shard.first_row, shard.first_row + shard.n_rows)
             if low == high or not self.count(wanted):
                 continue
             before, held = self.count(rows_within(rows, 0, shard.first_row)), columns[low:high]
-            has_lists = self.schema.lengths[held].any()
-            with self.footers.open(shard.file, coalesce=not has_lists) as opened:
+            lengths = self.schema.lengths[held]
+            plain = (self.schema.kinds[held] == Kind.NUMBER) & (lengths == 0) & as_numbers
+            with self.footers.open(shard.file, coalesce=not lengths.any()) as opened:
                 fields = shard.fields[held - shard.first_column]
-                for first, row, piece in self._file_pieces(opened, fields, self.schema.lengths[held], wanted):
+                for first, row, piece in self._file_pieces(opened, fields, lengths, plain, wanted):
                     yield shard, int(low) + first, before + row, piece
 
     def _file_pieces(
-        self, opened: OpenFile, fields: np.ndarray, lengths: np.ndarray, rows: slice | np.ndarray
-    ) -> Iterator[tuple[int, int, pa.RecordBatch]]:
+        self, opened: OpenFile, fields: np.ndarray, lengths: np.ndarray, plain: np.ndarray, rows: slice | np.ndarray
+    ) -> Iterator[tuple[int, int, pa.RecordBatch | np.ndarray]]:
         factor = 1 if self.footers.is_local else _REMOTE_FACTOR
         for groups, begin, end in opened.footer.group_runs(_PIECE_ROWS):
             if not (n_chosen := self.count(rows_within(rows, begin, end))):
@@ -173,10 +178,14 @@ class ParquetTable(Table):
             before = self.count(rows_within(rows, 0, begin))
             width = int(np.clip(factor * _PIECE_VALUES // (end - begin), 1, factor * _PIECE_COLUMNS))
             for first in range(0, len(fields), width):
-                elements = max(1, int(lengths[first : first + width].sum()))
+                run = slice(first, first + width)
+                if plain[run].all() and (numbers := opened.decode_numbers(fields[run], groups)) is not None:
+                    yield first, before, numbers[:, rows_within(rows, begin, end)]
+                    continue
+                elements = max(1, int(lengths[run].sum()))
                 batch_rows = int(np.clip(_LIST_PIECE_VALUES // elements, 1, _PIECE_VALUES))
                 start, n_done = begin, 0
-                for batch in opened.decode(fields[first : first + width], groups, batch_rows):
+                for batch in opened.decode(fields[run], groups, batch_rows):
                     chosen = rows_within(rows, start, start + batch.num_rows)
                     start, n_rows = start + batch.num_rows, self.count(chosen)
                     if n_rows:

@@ -14,12 +14,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.vectors import INT32, INT64, call, has_avx512, splat
 
 _LANES = 8
 _PANEL_WIDTH = 32
 _PANEL_DEPTH = 128
 
-_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_DOUBLE = ir.DoubleType()
 _VECTOR = ir.VectorType(_DOUBLE, _LANES)
 
 
@@ -31,40 +32,33 @@ class _Vectors:
         self.builder = builder
         self.mask = None
         if n_lanes is not None:
-            lanes = ir.Constant(ir.VectorType(_INT64, _LANES), list(range(_LANES)))
+            lanes = ir.Constant(ir.VectorType(INT64, _LANES), list(range(_LANES)))
             self.mask = builder.icmp_signed("<", lanes, self.splat(n_lanes))
 
-    def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, arguments)
-
     def splat(self, value: Any) -> Any:
-        empty = ir.Constant(ir.VectorType(value.type, _LANES), None)
-        first = self.builder.insert_element(empty, value, _INT32(0))
-        return self.builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, _LANES), None))
+        return splat(self.builder, value, _LANES)
 
     def advance(self, address: Any, count: Any, step: Any) -> Any:
         return self.builder.add(address, self.builder.mul(count, step))
 
     def pointer(self, address: Any, item: Any, index: int = 0) -> Any:
-        return self.builder.gep(self.builder.inttoptr(address, item.as_pointer()), [_INT64(index)])
+        return self.builder.gep(self.builder.inttoptr(address, item.as_pointer()), [INT64(index)])
 
     def load(self, address: Any, index: int) -> Any:
         pointer = self.pointer(address, _VECTOR, index)
         if self.mask is None:
             return self.builder.load(pointer, align=8)
-        return self.call("llvm.masked.load.v8f64.p0", _VECTOR, pointer, _INT32(8), self.mask, _VECTOR(None))
+        return call(self.builder, "llvm.masked.load.v8f64.p0", _VECTOR, pointer, INT32(8), self.mask, _VECTOR(None))
 
     def store(self, value: Any, address: Any, index: int) -> None:
         pointer = self.pointer(address, _VECTOR, index)
         if self.mask is None:
             self.builder.store(value, pointer, align=8)
         else:
-            self.call("llvm.masked.store.v8f64.p0", ir.VoidType(), value, pointer, _INT32(8), self.mask)
+            call(self.builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), value, pointer, INT32(8), self.mask)
 
     def accumulate(self, total: Any, a: Any, b: Any) -> None:
-        self.builder.store(self.call("llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total)
+        self.builder.store(call(self.builder, "llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total)
 
 
 @intrinsic
@@ -82,19 +76,18 @@ def _write_block(context: Any, builder: Any, arguments: Any, height: int, n_vect
     vectors = _Vectors(builder, n_lanes if n_vectors == 1 else None)
     # A row past the last repeats the first, and so stores the same values again.
     rows = [
-        builder.select(builder.icmp_signed("<", _INT64(r), n_rows), _INT64(r), _INT64(0))
+        builder.select(builder.icmp_signed("<", INT64(r), n_rows), INT64(r), INT64(0))
         for r in range(height)
     ]
     outs = [vectors.advance(out, row, out_step) for row in rows]
     lefts = [vectors.advance(left, row, left_step) for row in rows]
-    roomy = "+avx512f" in context.codegen().magic_tuple()[2]
-    strip = n_vectors if roomy else min(n_vectors, 4 // height)
+    strip = n_vectors if has_avx512(context) else min(n_vectors, 4 // height)
     for first in range(0, n_vectors, strip):
         span = range(first, first + strip)
         cells = [(r, v) for r in range(height) for v in span]
         totals = {(r, v): cgutils.alloca_once_value(builder, vectors.load(outs[r], v)) for r, v in cells}
         with cgutils.for_range(builder, depth) as loop:
-            pick = builder.load(vectors.pointer(vectors.advance(picks, loop.index, _INT64(8)), _INT64))
+            pick = builder.load(vectors.pointer(vectors.advance(picks, loop.index, INT64(8)), INT64))
             values = {v: vectors.load(vectors.advance(right, pick, right_step), v) for v in span}
             for r in range(height):
                 address = vectors.advance(lefts[r], loop.index, left_stride)
@@ -163,21 +156,21 @@ def _dot(typing: Any, a: Any, b: Any, length: Any) -> Any:
         totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(4)]
 
         def add(vectors: _Vectors, start: Any, n_vectors: int) -> None:
-            at_a, at_b = vectors.advance(a, start, _INT64(8)), vectors.advance(b, start, _INT64(8))
+            at_a, at_b = vectors.advance(a, start, INT64(8)), vectors.advance(b, start, INT64(8))
             for v in range(n_vectors):
                 vectors.accumulate(totals[v], vectors.load(at_a, v), vectors.load(at_b, v))
 
-        whole = builder.and_(length, _INT64(-4 * _LANES))
-        with cgutils.for_range_slice(builder, _INT64(0), whole, _INT64(4 * _LANES)) as (start, _):
+        whole = builder.and_(length, INT64(-4 * _LANES))
+        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(4 * _LANES)) as (start, _):
             add(_Vectors(builder), start, 4)
-        with cgutils.for_range_slice(builder, whole, length, _INT64(_LANES)) as (start, _):
+        with cgutils.for_range_slice(builder, whole, length, INT64(_LANES)) as (start, _):
             add(_Vectors(builder, builder.sub(length, start)), start, 1)
         p, q, r, s = (builder.load(total) for total in totals)
         total = builder.fadd(builder.fadd(p, q), builder.fadd(r, s))
         for half in (4, 2, 1):
-            partners = ir.Constant(ir.VectorType(_INT32, _LANES), [lane ^ half for lane in range(_LANES)])
+            partners = ir.Constant(ir.VectorType(INT32, _LANES), [lane ^ half for lane in range(_LANES)])
             total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
-        return builder.extract_element(total, _INT32(0))
+        return builder.extract_element(total, INT32(0))
 
     return types.float64(types.int64, types.int64, types.int64), write
 

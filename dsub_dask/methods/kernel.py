@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,9 +28,11 @@ def _imported_kernels_stamp(function: Callable[..., Any]) -> str:
     """Numba's cache watches only the kernel's own file, so its name must change with the others."""
     own_file = function.__code__.co_filename
     imported = [
-        value.py_func
+        value.__wrapped__
         for value in function.__globals__.values()
-        if is_jitted(value) and value.py_func.__code__.co_filename != own_file
+        if type(value).__module__.startswith("numba.core")
+        and hasattr(value, "__wrapped__")
+        and value.__wrapped__.__code__.co_filename != own_file
     ]
     stamps = sorted(f"{_file_checksum(other.__code__.co_filename)}{other.__qualname__}" for other in imported)
     return f"_{zlib.crc32(''.join(stamps).encode()):08x}" if stamps else ""

@@ -51,7 +51,7 @@ def _read_runs(data: np.ndarray, n_bits: int, limit: int, out: np.ndarray) -> bo
             return False
         packed = header & 1
         count = min(header >> 1 << 3 * packed, len(out) - filled)
-        if at + ((count if packed else 1) * n_bits + 7) // 8 > len(data):
+        if at + ((header >> 1) * n_bits if packed else (n_bits + 7) // 8) > len(data):
             return False
         position, bits, n_held, value = at, 0, 0, 0
         for i in range(count):
@@ -66,7 +66,9 @@ def _read_runs(data: np.ndarray, n_bits: int, limit: int, out: np.ndarray) -> bo
             out[np.uint64(filled + i)] = value
         at = at + (header >> 1) * n_bits if packed else position
         filled += count
-    return True
+        if not packed and (bits or count < header >> 1):
+            return False
+    return at == len(data)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dsub_dask.learners.tree.lanes import EDGE, SHARE, may_gain
 from dsub_dask.learners.tree.orderings import (
     DESCENDING,
     HEADER,
@@ -16,6 +17,9 @@ from dsub_dask.methods.sorting import entry_rank, entry_row
 # The columns of a `nodes` array. A node holds ``rows[START:STOP]``. Its children are CHILD (the low
 # side) and CHILD + 1; a leaf has CHILD 0.
 START, STOP, SLOT, CHILD = range(4)
+
+# With more classes in a node, the quick test of an ordering costs as much as its scan.
+_MOST_SCREENED_CLASSES = 16
 
 
 @kernel
@@ -69,27 +73,39 @@ def _mark_best_split(
     min_leaf: int,
     spare: np.ndarray,
     marks: np.ndarray,
+    class_ends: np.ndarray,
+    classes: np.ndarray,
 ) -> int:
     """Mark the rows of a node's best prefix, and return its ordering's tag, or -1 if nothing splits it.
 
     Among equal scores the first ordering wins, and within it the shortest prefix.
     """
-    weight, total_squares, leading = 0.0, 0.0, 0
+    weight, total_squares, leading, n_present = 0.0, 0.0, 0, 0
     for c in range(len(totals)):
         weight += totals[c]
         total_squares += float(totals[c]) * totals[c]
         leading = c if totals[c] > totals[leading] else leading
-    best, best_at, best_length, at = -1.0, -1, 0, 0
+        if totals[c] > 0:
+            classes[EDGE, n_present], classes[SHARE, n_present] = class_ends[c], weight / n_rows
+            n_present += 1
+    screens = weights is None and n_present <= _MOST_SCREENED_CLASSES
+    best, best_at, best_length, at, least_gain = -1.0, -1, 0, 0, -1.0
     while at < len(orderings) and best < weight:  # Two pure children score `weight`, which none can beat.
         end = at + HEADER + int(np.int64(orderings[at + 1]))
+        is_text = text_weights is not None and np.int64(orderings[at]) % N_KINDS == TEXT
+        sizes = (n_rows, min_leaf, n_present - 1)
+        if screens and not is_text and not may_gain(orderings, (at + HEADER, end), sizes, classes, least_gain):
+            at = end
+            continue
         ordering = orderings[at + HEADER : end]
-        if text_weights is not None and np.int64(orderings[at]) % N_KINDS == TEXT:
+        if text_weights is not None and is_text:
             order_categories(ordering, codes, text_weights, leading, spare)
             ordering = spare[: len(ordering)]
         node = (n_rows, weight, total_squares)
         best, length = _scan(ordering, codes, weights, totals, prefix, node, min_leaf, best)
         if length:
             best_at, best_length = at, length
+            least_gain = (best - total_squares / weight) / weight - 1e-14
         at = end
     if best_at < 0:
         return -1
@@ -129,6 +145,7 @@ def grow(
     workspace: np.ndarray,
     root_stop: int,
     codes: np.ndarray,
+    class_ends: np.ndarray,
     weights: np.ndarray | None,
     text_weights: np.ndarray | None,
     totals: np.ndarray,
@@ -139,14 +156,15 @@ def grow(
 ) -> int:
     """Fill `nodes` and `rows` from the root's orderings, and return the number of nodes.
 
-    `totals` is scratch space for each class: integers if `weights` is None, else floats. `text_weights`
-    is None where there is no text column, which spares compiling that branch.
+    Rows are numbered class by class, up to `class_ends`. `totals` is scratch space for each class: integers
+    if `weights` is None, else floats. `text_weights` is None where there is no text column, which spares
+    compiling that branch.
     """
     n_rows = len(rows)
     for i in range(n_rows):
         rows[i] = i
     prefix, spare = np.empty_like(totals), np.empty(n_rows, workspace.dtype)
-    marks = np.zeros(n_rows, np.uint8)
+    marks, classes = np.zeros(n_rows + 3, np.uint8), np.empty((3, len(totals)))
     nodes[0, START], nodes[0, STOP], nodes[0, CHILD] = 0, n_rows, 0
     n_nodes = 1
     # Nodes that wait: (node, depth, start and stop of its orderings). The smaller child is taken
@@ -165,7 +183,7 @@ def grow(
             marks[row] = 0
         orderings = workspace[start:stop]
         tag = _mark_best_split(
-            orderings, codes, weights, text_weights, totals, prefix, len(held), min_leaf, spare, marks
+            orderings, codes, weights, text_weights, totals, prefix, len(held), min_leaf, spare, marks, class_ends, classes
         )
         if tag < 0:
             continue

@@ -14,6 +14,7 @@ from dsub_dask.learners.tree.grower import grow
 from dsub_dask.learners.tree.orderings import plan_orderings, workspace_size, write_root
 from dsub_dask.learners.tree.rules import tree_arrays
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.hashing import shuffled
 from dsub_dask.methods.sorting import entry_type, sort_columns
 from dsub_dask.methods.target import Target
@@ -95,10 +96,14 @@ class Tree(Learner):
         room = max(workspace_size(plan[member.columns], n_rows) for member in members)
         workspace = np.empty(room, prepared.entries.dtype)
         nodes, rows = np.empty((2 * n_rows, 4), np.int64), np.empty(n_rows, np.uint32)
+        by_class, class_starts = group_rows(target.codes, target.n_classes)
+        numbers, renumbered = np.empty_like(by_class), target.take(by_class)
+        numbers[by_class] = np.arange(n_rows)
         settings = (
-            target.codes.astype(np.uint16),
-            target.weights,
-            target.row_weights if is_text.any() else None,
+            renumbered.codes.astype(np.uint16),
+            class_starts[1:],
+            renumbered.weights,
+            renumbered.row_weights if is_text.any() else None,
             np.empty(target.n_classes, np.int64 if target.weights is None else np.float64),
             int(min(self.max_depth or n_rows, n_rows)),
             int(min(self.min_samples_leaf, n_rows)),
@@ -106,9 +111,9 @@ class Tree(Learner):
         trees = []
         for member in members:
             slot_order = shuffled(len(member.columns), member.index)
-            root_stop = write_root(prepared.entries, plan, is_text, member.columns, slot_order, workspace)
+            root_stop = write_root(prepared.entries, plan, is_text, member.columns, slot_order, numbers, workspace)
             n_nodes = grow(workspace, root_stop, *settings, nodes, rows)
-            trees.append(tree_arrays(nodes[:n_nodes], rows, prepared.columns, member.columns, target))
+            trees.append(tree_arrays(nodes[:n_nodes], by_class[rows], prepared.columns, member.columns, target))
         return join_arrays(trees)
 
     def column_accuracy(

@@ -13,6 +13,7 @@ A node's orderings lie end to end in the workspace, each after a header of its t
 
 import numpy as np
 
+from dsub_dask.learners.tree.lanes import PADDING, divide
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.sorting import KNOWN, MODE_START, MODE_STOP, entry_rank, entry_row
 
@@ -40,7 +41,8 @@ def workspace_size(plan: np.ndarray, n_rows: int) -> int:
     lengths = np.concatenate([plan[:, 0], plan[:, 2] - plan[:, 1]])
     lengths = lengths[lengths > 0]
     total, levels = int(lengths.sum()), range(n_rows.bit_length())
-    return sum(min(total, len(lengths) * (n_rows >> level)) + HEADER * (len(lengths) + 2) for level in levels)
+    sizes = (min(total, len(lengths) * (n_rows >> level)) + HEADER * (len(lengths) + 2) for level in levels)
+    return sum(sizes) + PADDING
 
 
 @kernel
@@ -50,9 +52,13 @@ def write_root(
     is_text: np.ndarray,
     columns: np.ndarray,
     slot_order: np.ndarray,
+    numbers: np.ndarray,
     workspace: np.ndarray,
 ) -> int:
-    """Write the orderings of a member's `columns` in the given order, and return where they end."""
+    """Write the orderings of a member's `columns` in the given order, and return where they end.
+
+    Each row gets its new number from `numbers`.
+    """
     at = 0
     for slot in slot_order:
         j = columns[slot]
@@ -64,12 +70,10 @@ def write_root(
             workspace[at] = slot * N_KINDS + (TEXT if is_text[j] else descending)
             workspace[at + 1] = length
             ordering = workspace[at + HEADER : at + HEADER + length]
-            if descending:
-                for i in range(length):
-                    ordering[i] = source[np.uint64(length - 1 - i)]
-            else:
-                for i in range(length):
-                    ordering[i] = source[i]
+            for i in range(length):
+                place = np.uint64(length - 1 - i if descending else i)
+                row = entry_row(source, place)  # type: ignore[arg-type]
+                ordering[i] = source[place] - row + numbers[row]
             at += HEADER + length
     return at
 
@@ -87,8 +91,8 @@ def partition(
     at, kept, moved = np.uint64(start), np.uint64(start), np.uint64(stop)
     while at < np.uint64(stop):
         tag, end = workspace[at], at + header + np.uint64(workspace[at + one])
-        kept_end, moved_end = kept + header, moved + header
-        for i in range(at + header, end):
+        rest, kept_end, moved_end = divide(workspace, (at + header, end), moves, kept + header, moved + header)
+        for i in range(rest, end):
             entry, step = workspace[i], np.uint64(moves[entry_row(workspace, i)])
             # Writing to both sides and advancing one costs less than a branch that cannot be predicted.
             workspace[kept_end] = entry

@@ -1,0 +1,24 @@
+"""Write LLVM's vector instructions, for the loops that Numba's own vectoriser cannot take."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's intrinsics."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def splat(builder: Any, value: Any, n_lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, n_lanes), None)
+    first = builder.insert_element(empty, value, INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, n_lanes), None))
