@@ -137,9 +137,7 @@ def memory():
             with PeakMemory() as peak:
                 in_fresh_process(function, learner, path)
             peaks.append((peak.total - idle.total) / 1e6)
-        print(
-            f"peak memory, {learner} fit, all processes: ours {peaks[0]:.0f} MB, Bagging {peaks[1]:.0f} MB"
-        )
+        print(f"peak memory, {learner} fit, all processes: ours {peaks[0]:.0f} MB, Bagging {peaks[1]:.0f} MB")
 
 
 def first_run():

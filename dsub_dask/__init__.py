@@ -27,18 +27,32 @@ __all__ = [
     "DeterministicSubspaceClassifier",
     "DsubError",
     "ParquetSource",
+    "RaSEClassifier",
+    "RandomSubspaceClassifier",
+    "check",
+    "evaluate",
     "feature_quality",
     "load",
+    "rank",
     "score_parquet",
     "select_subspaces",
+    "study",
+    "tune",
 ]
 
 if TYPE_CHECKING:
+    from dsub_dask.analysis.checking import check
+    from dsub_dask.analysis.evaluation import evaluate
+    from dsub_dask.analysis.experiment import study
+    from dsub_dask.analysis.ranking import rank
+    from dsub_dask.analysis.tuning import tune
     from dsub_dask.data.source import ParquetSource
     from dsub_dask.errors import DsubError
     from dsub_dask.estimators.deterministic import DeterministicSubspaceClassifier
     from dsub_dask.estimators.loading import load
     from dsub_dask.estimators.quality import feature_quality
+    from dsub_dask.estimators.random import RandomSubspaceClassifier
+    from dsub_dask.estimators.rase import RaSEClassifier
     from dsub_dask.methods.selection import select_subspaces
     from dsub_dask.pipeline.score import score_parquet
 

@@ -1,13 +1,11 @@
 """The steps of a cross-validation, which `evaluate` and `tune` share. Folds are row numbers, not copies."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from dsub_dask.data.dataset import Training
-from dsub_dask.data.labels import class_factors
 from dsub_dask.errors import DsubError, check_integer
 from dsub_dask.estimators.base import SubspaceClassifier
 from dsub_dask.methods.folds import dealt_folds
@@ -35,12 +33,6 @@ def assign_folds(training: Training, cv: int) -> np.ndarray:
 def fit_rows(model: SubspaceClassifier, training: Training, rows: np.ndarray | None) -> SubspaceClassifier:
     """A fitted copy of `model`. `training` has no class weights yet: they follow from these rows alone."""
     part = training if rows is None else training.take_rows(rows)
-    if model.class_weight is not None:
-        target = part.target
-        factors = class_factors(model.class_weight, part.classes, target.class_totals)
-        weights = target.row_weights * factors[target.codes]
-        part = replace(part, target=replace(target, weights=None if (weights == 1).all() else weights))
-        part = part if weights.all() else part.take_rows(np.flatnonzero(weights))
     if np.count_nonzero(part.target.class_totals) < 2:
         raise DsubError("a fit would see only one class; use more rows or groups of the other classes")
     return clone(model).fit(part)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -66,12 +65,10 @@ class Catalogue:
 
 def describe(opened: OpenFile, arrow: pa.Schema) -> tuple[Schema, np.ndarray]:
     """The columns of one file, and their Arrow types."""
-    schema = Schema.of_arrow(arrow)
+    schema, types = Schema.of_arrow(arrow)
     schema.measure_lists(lambda field: _list_lengths(opened, field))
     schema.check(opened.file.name)
-    # A run of columns shares one type object, which keeps a wide table small in memory and in a pickle.
-    shared = (arrow_type for arrow_type, run in groupby(arrow.types) for _ in run)
-    return schema, np.fromiter(shared, object, len(arrow))
+    return schema, types
 
 
 def wider_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:

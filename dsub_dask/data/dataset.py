@@ -96,6 +96,25 @@ class Training:
             self, dataset=self.dataset.take_rows(rows), target=self.target.take(rows), groups=groups
         )
 
+    def weighted(self, class_weight: Any) -> Self:
+        """With `class_weight` applied, without the rows that weigh nothing, and without weights of all one."""
+        target = self.target
+        if class_weight is not None:
+            factors = class_factors(class_weight, self.classes, target.class_totals)
+            target = replace(target, weights=target.row_weights * factors[target.codes])
+        if target.weights is None:
+            return self
+        if not target.weights.any():
+            raise DsubError("every sample weight is zero; at least one must be above zero")
+        if np.count_nonzero(target.class_totals) < 2:
+            raise DsubError("only one class has any weight; fitting needs at least two")
+        training = replace(self, target=target)
+        if not target.weights.all():
+            training = training.take_rows(np.flatnonzero(target.weights))
+        if (training.target.row_weights == 1).all():
+            training = replace(training, target=replace(training.target, weights=None))
+        return training
+
 
 def open_table(X: Any, by_rows: bool = False) -> Table:
     """Open any input. Files may disagree on a column until it is asked for.
@@ -151,12 +170,9 @@ def open_training(
     weights = (
         None if sample_weight is None else row_weights(*vector(sample_weight, "the weight", "sample_weight"))
     )
-    if class_weight is not None:
-        factors = class_factors(class_weight, classes, Target(codes, len(classes), weights).class_totals)
-        weights = factors[codes] if weights is None else weights * factors[codes]
     group_codes = None if groups is None else distinct_codes(*vector(groups, "the group", "groups"))[1]
     training = Training(dataset, Target(codes, len(classes), weights), classes, group_codes, dropped)
-    return training if weights is None else _without_needless_weights(training, weights)
+    return training.weighted(class_weight)
 
 
 def choose_features(table: Table, reserved: Sequence[str]) -> tuple[Dataset, list[str]]:
@@ -179,16 +195,3 @@ def choose_features(table: Table, reserved: Sequence[str]) -> tuple[Dataset, lis
     positions = run_positions(np.diff(schema.starts), columns)
     dataset = Dataset(table, features, positions, included[schema.columns_of(positions)])
     return dataset, [(schema.names or [])[column] for column in index]
-
-
-def _without_needless_weights(training: Training, weights: np.ndarray) -> Training:
-    """Drop the rows that weigh nothing, and the weights if all are one."""
-    if not weights.any():
-        raise DsubError("every sample weight is zero; at least one must be above zero")
-    if not weights.all():
-        training = training.take_rows(np.flatnonzero(weights))
-    if np.count_nonzero(training.target.class_totals) < 2:
-        raise DsubError("only one class has any weight; fitting needs at least two")
-    if (training.target.row_weights == 1).all():
-        training = replace(training, target=replace(training.target, weights=None))
-    return training

@@ -1,6 +1,6 @@
 """Decode some fields of some row groups. Every value that comes from a Parquet file comes through here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING
 
@@ -32,12 +32,15 @@ class Footer:
         The first row of each row group, with the file's row count appended.
     leaf_starts : int64 array
         The first Parquet column of each Arrow field, likewise: a nested field has several.
+    idle : list
+        Open streams of the file, each with its reader, that no thread is using.
     """
 
     metadata: pq.FileMetaData
     schema: pa.Schema
     group_starts: np.ndarray
     leaf_starts: np.ndarray
+    idle: list[tuple[IO[bytes], pq.ParquetReader]] = field(default_factory=list)
     _indexes: list["ChunkIndex"] = field(default_factory=list)
 
     @classmethod
@@ -90,14 +93,15 @@ class Footer:
             first = stop
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class OpenFile:
     """A file that one thread is reading. Its fields are the stored ones, then its partition keys."""
 
     file: DataFile
     stream: IO[bytes]
-    reader: pq.ParquetReader
     footer: Footer
+    open_reader: Callable[[], pq.ParquetReader]
+    reader: pq.ParquetReader | None
 
     def partition_keys(self) -> list[str]:
         """The partition columns that the file does not hold itself."""
@@ -111,6 +115,7 @@ class OpenFile:
         leaves, constants = footer.leaves(fields[fields < n_stored]), np.flatnonzero(fields >= n_stored)
         if n_left <= 0:
             return
+        self.reader = self.reader or self.open_reader()
         for batch in self.reader.iter_batches(batch_rows, groups, column_indices=leaves, use_threads=False):
             batch.validate()  # A damaged file can give columns of different lengths.
             for place in constants.tolist():

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import fsspec
@@ -18,6 +19,9 @@ from dsub_dask.errors import DsubError
 from dsub_dask.limits import MAX_FOOTER_SHARE
 
 CACHE_BYTES = 256 << 20
+
+# Opening a reader takes time with the columns, so those of wide files are kept for the next task.
+_WIDE_COLUMNS = 2048
 
 # How much larger a footer is in memory than in the file.
 _PARSED_PER_STORED_BYTE = 12
@@ -54,9 +58,18 @@ class Footers:
         coalesce = coalesce and not self.is_local
         buffer_bytes = _LOCAL_BUFFER_BYTES if self.is_local else _REMOTE_BUFFER_BYTES
         try:
-            with self._stream(file.path) as stream:
+            with contextlib.ExitStack() as stack:
+                stream, reader, footer = self._idle_reader(file) or (self._stream(file.path), None, None)
+                stack.enter_context(stream)
                 options = {"pre_buffer": coalesce, "buffer_size": 0 if coalesce else buffer_bytes}
-                yield OpenFile(file, stream, *self._reader(file, stream, options))
+                footer, reader = (footer, reader) if footer else self._footer(file, stream, options)
+                opened = OpenFile(
+                    file, stream, footer, partial(_open_reader, stream, footer.metadata, options), reader
+                )
+                yield opened
+                if self.is_local and opened.reader and len(footer.schema) >= _WIDE_COLUMNS:
+                    stack.pop_all()
+                    footer.idle.append((stream, opened.reader))
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -67,12 +80,19 @@ class Footers:
             ) from None
         self._check_unchanged(file)
 
-    def _stream(self, path: str) -> contextlib.AbstractContextManager:
+    def _idle_reader(self, file: DataFile) -> tuple[Any, pq.ParquetReader, Footer] | None:
+        with contextlib.suppress(KeyError, IndexError):
+            footer = self._cache[file.path]
+            return *footer.idle.pop(), footer
+        return None
+
+    def _stream(self, path: str) -> Any:
         if self.is_local:
             return pa.OSFile(path)  # Read without the GIL.
         return self.filesystem.open(path, "rb", cache_type="none")
 
-    def _reader(self, file: DataFile, stream: Any, options: dict) -> tuple[pq.ParquetReader, Footer]:
+    def _footer(self, file: DataFile, stream: Any, options: dict) -> tuple[Footer, pq.ParquetReader | None]:
+        """The file's footer, with the reader that parsed it if that had to be done now."""
         if (footer := self._cache.get(file.path)) is None:
             parsed_bytes = _PARSED_PER_STORED_BYTE * _stored_footer_bytes(file, stream)
             if parsed_bytes > CACHE_BYTES:
@@ -85,8 +105,8 @@ class Footers:
                     self._make_room(footer.nbytes)
                     self._cache[file.path] = footer
                     self.cached_bytes += footer.nbytes
-                    return reader, footer
-        return _open_reader(stream, footer.metadata, options), footer
+                    return footer, reader
+        return footer, None
 
     def _make_room(self, n_bytes: int) -> None:
         while self._cache and self.cached_bytes + n_bytes > CACHE_BYTES:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsub_dask.data.schema import is_text
-from dsub_dask.errors import DsubError, suggest
+from dsub_dask.errors import DsubError, check_number, suggest
 from dsub_dask.limits import MAX_CLASSES
 
 
@@ -111,7 +111,8 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
         raise DsubError(
             f"class_weight names {unknown[0]!r}, which is not a class{suggest(unknown[0], map(str, labels))}"
         )
-    factors[named] = [weight for label, weight in class_weight.items() if label in places]
-    if not ((factors >= 0) & (factors < 1e50)).all():
-        raise DsubError("class_weight must be finite and not negative")
+    weights = {
+        label: check_number(f"class_weight of {label!r}", w, 0, 1e50) for label, w in class_weight.items()
+    }
+    factors[named] = [weight for label, weight in weights.items() if label in places]
     return factors

@@ -72,7 +72,7 @@ class ArrowTable(Table):
         """`mixed` has the refusal for each column that Arrow could not hold, in case it is asked for."""
         self._table, self._mixed = table, mixed or {}
         self.n_rows = table.num_rows
-        schema = Schema.of_arrow(table.schema)
+        schema, _ = Schema.of_arrow(table.schema)
         schema.measure_lists(lambda column: list_lengths(table.column(column)))
         self.schema = schema if named else replace(schema, names=None, integers=schema.kinds == UNTYPED)
 

@@ -169,7 +169,12 @@ class ParquetTable(Table):
                     yield shard, int(low) + first, before + row, piece
 
     def _file_pieces(
-        self, opened: OpenFile, fields: np.ndarray, lengths: np.ndarray, plain: np.ndarray, rows: slice | np.ndarray
+        self,
+        opened: OpenFile,
+        fields: np.ndarray,
+        lengths: np.ndarray,
+        plain: np.ndarray,
+        rows: slice | np.ndarray,
     ) -> Iterator[tuple[int, int, pa.RecordBatch | np.ndarray]]:
         factor = 1 if self.footers.is_local else _REMOTE_FACTOR
         for groups, begin, end in opened.footer.group_runs(_PIECE_ROWS):

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -63,24 +65,27 @@ class Schema(Features):
         )
 
     @classmethod
-    def of_arrow(cls, schema: pa.Schema) -> Self:
-        """A list whose type fixes no length gets the length -1, for `measure_lists` to settle."""
-        types = schema.types
-        codes, meanings, previous = [], [], None
-        for arrow_type in types:  # Wide tables have long runs of one type, and describing one is slow.
-            if arrow_type is not previous and arrow_type != previous:
-                meanings.append(_meaning(arrow_type))
-                previous = arrow_type
-            codes.append(len(meanings) - 1)
-        kinds, lengths, storage, integers = np.array(meanings, np.int64).reshape(-1, 4)[codes].T
-        return cls(
-            schema.names,
+    def of_arrow(cls, schema: pa.Schema) -> tuple[Self, np.ndarray]:
+        """Also returns each column's Arrow type.
+
+        A list whose type fixes no length gets the length -1, for `measure_lists` to settle.
+        """
+        # Wide tables have long runs of one type. Describing one is slow, and sharing it saves memory.
+        fields = list(schema)
+        runs = [(arrow_type, len(list(run))) for arrow_type, run in groupby(fields, attrgetter("type"))]
+        codes = np.repeat(np.arange(len(runs)), [length for _, length in runs])
+        meanings = np.array([_meaning(arrow_type) for arrow_type, _ in runs], np.int64).reshape(-1, 4)
+        kinds, lengths, storage, integers = meanings[codes].T
+        types = np.fromiter((arrow_type for arrow_type, _ in runs), object, len(runs))[codes]
+        described = cls(
+            [field.name for field in fields],
             kinds.astype(np.uint8),
             lengths.copy(),
             storage.astype(np.uint8),
             integers > 0,
             _stored_index(schema),
         )
+        return described, types
 
     @classmethod
     def join(cls, schemas: Sequence[Self]) -> Self:

@@ -91,7 +91,7 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._check_parameters()
         with open_executor(self.n_jobs, self.verbose) as executor:
             if isinstance(X, Training):  # Opened once for all the folds of a cross-validation.
-                training = X
+                training = X.weighted(self.class_weight)
             else:
                 training = open_training(*adopt(executor, X, y, sample_weight, groups), self.class_weight)
             ensemble = self._fit(

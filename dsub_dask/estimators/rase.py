@@ -121,7 +121,8 @@ class RaSEClassifier(SubspaceClassifier):
         criterion = make_criterion(name, learner, job.training)
         choose = partial(choose_subspaces, job, learner, criterion, self._search())
         measure = None if self.initial_weights == "uniform" else self.initial_weights
-        ensemble = replace(fit_ensemble(job, learner, measure, choose, RowSampling()), voting=self.voting)
+        ensemble = fit_ensemble(job, learner, measure, choose, RowSampling(), choosing_is_slow=True)
+        ensemble = replace(ensemble, voting=self.voting)
         ensemble.notes.update(learner=to_json(learner), criterion=name)
         if len(ensemble.classes) == 2:
             return replace(ensemble, threshold=learn_threshold(job, ensemble))

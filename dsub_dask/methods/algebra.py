@@ -48,17 +48,23 @@ class _Vectors:
         pointer = self.pointer(address, _VECTOR, index)
         if self.mask is None:
             return self.builder.load(pointer, align=8)
-        return call(self.builder, "llvm.masked.load.v8f64.p0", _VECTOR, pointer, INT32(8), self.mask, _VECTOR(None))
+        return call(
+            self.builder, "llvm.masked.load.v8f64.p0", _VECTOR, pointer, INT32(8), self.mask, _VECTOR(None)
+        )
 
     def store(self, value: Any, address: Any, index: int) -> None:
         pointer = self.pointer(address, _VECTOR, index)
         if self.mask is None:
             self.builder.store(value, pointer, align=8)
         else:
-            call(self.builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), value, pointer, INT32(8), self.mask)
+            call(
+                self.builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), value, pointer, INT32(8), self.mask
+            )
 
     def accumulate(self, total: Any, a: Any, b: Any) -> None:
-        self.builder.store(call(self.builder, "llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total)
+        self.builder.store(
+            call(self.builder, "llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total
+        )
 
 
 @intrinsic
@@ -76,8 +82,7 @@ def _write_block(context: Any, builder: Any, arguments: Any, height: int, n_vect
     vectors = _Vectors(builder, n_lanes if n_vectors == 1 else None)
     # A row past the last repeats the first, and so stores the same values again.
     rows = [
-        builder.select(builder.icmp_signed("<", INT64(r), n_rows), INT64(r), INT64(0))
-        for r in range(height)
+        builder.select(builder.icmp_signed("<", INT64(r), n_rows), INT64(r), INT64(0)) for r in range(height)
     ]
     outs = [vectors.advance(out, row, out_step) for row in rows]
     lefts = [vectors.advance(left, row, left_step) for row in rows]

@@ -128,6 +128,7 @@ def _rebuild(manifest: dict[str, Any], arrays: Arrays) -> Ensemble:
         len(sizes) and ((sizes > 0) & (sizes <= len(slots))).all() and sizes.sum() == len(slots), "sizes"
     )
     _require(((slots >= 0) & (slots < len(inputs))).all(), "slots")
+    _require(np.bincount(slots, minlength=len(inputs)).all(), "inputs")
 
     is_text = manifest["class_type"] == "text"
     classes = np.array(manifest["classes"], object if is_text else manifest["class_type"])

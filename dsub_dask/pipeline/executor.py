@@ -13,7 +13,7 @@ from typing import Any
 from dsub_dask.errors import DsubError
 from dsub_dask.methods.threads import one_blas_thread
 from dsub_dask.pipeline.memory import USABLE_SHARE, free_memory
-from dsub_dask.pipeline.progress import progress_bar
+from dsub_dask.pipeline.progress import noting_compilation, progress_bar
 
 # A value that may live on a worker. As a task's argument, alone or in a list, it arrives as the value.
 Handle = Any
@@ -175,5 +175,8 @@ def open_executor(n_jobs: int | None = -1, verbose: bool = False) -> Iterator[Ex
         from dsub_dask.pipeline.cluster import cluster_executor
 
         executor = cluster_executor(verbose)
-    with contextlib.closing(executor or ThreadExecutor(threads, verbose)) as chosen:
+    with (
+        contextlib.closing(executor or ThreadExecutor(threads, verbose)) as chosen,
+        noting_compilation(verbose),
+    ):
         yield chosen

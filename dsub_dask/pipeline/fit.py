@@ -25,12 +25,15 @@ def fit_ensemble(
     quality: Measure | np.ndarray | None,
     choose: Chooser,
     sampling: RowSampling,
+    *,
+    choosing_is_slow: bool = False,
 ) -> Ensemble:
     """Fit with the subspaces that `choose` makes of the features' quality (NaN where unusable).
 
     `quality` is a measure, ready scores, or None to learn only which features are usable.
     """
-    keep = what_to_keep(job, learner, sampling, _check_members(job, learner, choose, sampling))
+    n_inputs = None if choosing_is_slow else _check_members(job, learner, choose, sampling)
+    keep = what_to_keep(job, learner, sampling, n_inputs)
     if isinstance(quality, np.ndarray):
         n_features = len(job.training.dataset.features)
         if quality.shape != (n_features,):
@@ -47,8 +50,6 @@ def _check_members(job: Job, learner: Learner, choose: Chooser, sampling: RowSam
 
     A trial selection tells the members' size. It is skipped where even all features together would fit.
     """
-    if any(argument is job for argument in getattr(choose, "args", ())):
-        return None  # A chooser that is bound to the job searches the data, so a trial would be long work.
     budget = Budget.before_reading(job, learner, sampling)
     n_features = budget.n_inputs
     with contextlib.suppress(DsubError):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dsub_dask.data.dataset import Training
+from dsub_dask.data.parquet import ParquetTable
 from dsub_dask.pipeline.collections import ClusterTable
 from dsub_dask.pipeline.executor import Executor, Handle
 
@@ -23,6 +24,11 @@ class Job:
     training: Training
     executor: Executor
     checkpoint: str | None = None
+
+    def __post_init__(self) -> None:
+        # Refuse at the start, rather than in some late task, data that a worker cannot see.
+        if isinstance(table := self.training.dataset.table, ParquetTable):
+            self.executor.require_path(table.footers.filesystem, table.files[0].path)
 
     def reader(self, features: np.ndarray) -> Handle:
         """A `Dataset` for a task that will read these ascending `features`, or some of them."""

@@ -23,13 +23,6 @@ def table_files(table: Table) -> list[DataFile]:
     return table.files if isinstance(table, ParquetTable) else []
 
 
-def require_files(job: Job) -> None:
-    """Refuse at the start, rather than in some late task, data that a worker cannot see."""
-    table = job.training.dataset.table
-    if isinstance(table, ParquetTable):
-        job.executor.require_path(table.footers.filesystem, table.files[0].path)
-
-
 def reading_call(job: Job, features: np.ndarray, *arguments: Any) -> Call:
     """The call ``(dataset, *arguments)``, for a task that reads the ascending `features`."""
     table = job.training.dataset.table

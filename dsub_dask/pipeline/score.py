@@ -86,6 +86,7 @@ def score_parquet(
     choices = Choices(list(dict.fromkeys(name_list(keep))), bool(proba), bool(agreement), threshold)
     with open_executor(n_jobs, verbose) as executor:
         scoring = _prepare(ensemble, source, Place.at(output, storage_options), choices)
+        executor.require_path(scoring.table.footers.filesystem, scoring.table.files[0].path)
         names = [target.name for target in scoring.targets]
         with open_staging(scoring.place, scoring.run, names, overwrite, resume) as staging:
             tally, n_resumed = _stage_files(scoring, staging, executor)
@@ -154,10 +155,12 @@ def _stage_files(scoring: Scoring, staging: Staging, executor: Executor) -> tupl
         # With fewer tasks than threads, as for one large row group, each task takes its part of the rest.
         threads = -(-executor.threads // max(1, len(unscored)))
         calls = [(shared, file, piece, threads) for file, piece in unscored]
-        for (file, _), tally in zip(unscored, executor.run("scoring", score_piece, calls), strict=True):
+        for (file, _), tally in zip(unscored, executor.run("Scoring rows", score_piece, calls), strict=True):
             tallies[file].update(tally)
         if unjoined:
-            executor.run("joining", join_pieces, [(shared, file, dict(tallies[file])) for file in unjoined])
+            executor.run(
+                "Joining pieces", join_pieces, [(shared, file, dict(tallies[file])) for file in unjoined]
+            )
     total = Counter[str]()
     for tally in tallies.values():
         total.update(tally)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from dsub_dask.learners.base import Learner
-from dsub_dask.methods.quality import Measure
+from dsub_dask.methods.quality import CustomMeasure, Measure
 from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.methods.search import Verdict, finalists, inner_splits, judge, ranked, sample_rows
 from dsub_dask.methods.selection import select_subspaces
 from dsub_dask.methods.terms import MAX_INDICATORS
 from dsub_dask.model.features import Kind
+from dsub_dask.pipeline.checkpoint import Checkpoint
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.search_candidates import (
     Candidate,
@@ -56,11 +57,31 @@ class Choice:
 def search(
     job: Job, request: Request, measure: Measure | np.ndarray, n_members: int, sampling: RowSampling
 ) -> Choice:
-    """Settle what `request` leaves open. Data that cannot be cross-validated get the likeliest learner."""
+    """Settle what `request` leaves open, or take the outcome of an earlier search from the checkpoint."""
     if request.learner is not None and request.alpha is not None:
         return Choice(request.learner, request.alpha, None)
+    training = job.training
+    learners = candidate_learners(request, len(training.target), len(training.dataset.readable()))
+    checkpoint = Checkpoint()
+    if not isinstance(measure, CustomMeasure):
+        checkpoint = Checkpoint.of(job, "search", request, measure, n_members, sampling, training.groups)
+    for facts, _ in checkpoint.entries():
+        return Choice(learners[facts["learner"]], facts["alpha"], facts["size"], facts["results"])
+    choice = _cross_validate(job, request, learners, measure, n_members, sampling)
+    checkpoint.save(0, 0, vars(choice) | {"learner": learners.index(choice.learner)}, {})
+    return choice
+
+
+def _cross_validate(
+    job: Job,
+    request: Request,
+    learners: list[Learner],
+    measure: Measure | np.ndarray,
+    n_members: int,
+    sampling: RowSampling,
+) -> Choice:
+    """Data that cannot be cross-validated get the first of `learners`."""
     training, n_features = job.training, len(job.training.dataset.readable())
-    learners = candidate_learners(request, len(training.target), n_features)
     unsearched = Choice(learners[0], 0.5 if request.alpha is None else request.alpha, None)
     rows, target = sample_rows(training.target, n_features)
     groups = training.groups if rows is None or training.groups is None else training.groups[rows]

@@ -19,7 +19,7 @@ from dsub_dask.pipeline.checkpoint import Checkpoint
 from dsub_dask.pipeline.executor import Handle
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.plan import blocks_at_once, column_blocks
-from dsub_dask.pipeline.reading import reading_call, require_files
+from dsub_dask.pipeline.reading import reading_call
 from dsub_dask.pipeline.training import Piece
 
 _CUSTOM_BLOCK_VALUES = 1 << 21
@@ -81,7 +81,6 @@ class Survey:
 
 def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: Keep = Keep.NOTHING) -> Survey:
     dataset = job.training.dataset
-    require_files(job)
     # Nothing tells whether a user's function has changed, so its scores are never reused.
     checkpoint = Checkpoint()
     if not isinstance(measure, CustomMeasure):

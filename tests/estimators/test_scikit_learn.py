@@ -43,7 +43,12 @@ def expected_failures(model):
 
 
 @parametrize_with_checks(
-    [DeterministicSubspaceClassifier(), ds(), RandomSubspaceClassifier(), RandomSubspaceClassifier("nb", 9, 1.0)],
+    [
+        DeterministicSubspaceClassifier(),
+        ds(),
+        RandomSubspaceClassifier(),
+        RandomSubspaceClassifier("nb", 9, 1.0),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):

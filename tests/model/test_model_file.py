@@ -85,7 +85,11 @@ def array_edits(array, random):
     else:
         limits = np.iinfo(np.uint8 if array.dtype == bool else array.dtype)
         top = int(array.max(initial=0))
-        values = [v for v in (limits.min, -3, -1, 0, 1, 2, top, top + 1, limits.max) if limits.min <= v <= limits.max]
+        values = [
+            v
+            for v in (limits.min, -3, -1, 0, 1, 2, top, top + 1, limits.max)
+            if limits.min <= v <= limits.max
+        ]
     for value in values if array.size else []:
         for places in (*random.integers(array.size, size=2), slice(None)):
             edited = array.copy()

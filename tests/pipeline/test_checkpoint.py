@@ -7,6 +7,7 @@ from dsub_dask import DeterministicSubspaceClassifier, DsubError
 from dsub_dask.learners.tree.learner import Tree
 from dsub_dask.pipeline import survey
 from tests.commands import as_json
+from tests.members import blobs
 
 
 @pytest.fixture
@@ -137,3 +138,13 @@ def test_a_file_is_no_checkpoint_folder(frame, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(DsubError, match="cannot keep a checkpoint"):
         fit(frame, tmp_path / "file")
+
+
+def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):
+    X, y = blobs(60)
+    first = DeterministicSubspaceClassifier().fit(X, y, checkpoint=tmp_path)
+    monkeypatch.setattr("dsub_dask.pipeline.search._cross_validate", lambda *_: pytest.fail("searched"))
+    second = DeterministicSubspaceClassifier().fit(X, y, checkpoint=tmp_path)
+    assert (second.fingerprint_, second.cv_results_) == (first.fingerprint_, first.cv_results_)
+    with pytest.raises(pytest.fail.Exception, match="searched"):
+        DeterministicSubspaceClassifier().fit(X, y, groups=np.arange(60) // 2, checkpoint=tmp_path)

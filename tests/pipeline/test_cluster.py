@@ -94,13 +94,13 @@ def test_a_cluster_gives_the_model_of_threads(cluster, table, monkeypatch, estim
 
 
 @pytest.mark.parametrize("stage", ["scoring", "training"])
-def test_a_killed_worker_changes_nothing(undisturbed, client, table, tmp_path, background, stage):
-    client.wait_for_workers(2)
-    fit = background(fingerprint, table, estimator=Watched(folder=str(tmp_path), stage=stage))
-    (victim, *_) = wait_for(lambda: busy(tmp_path))
-    os.kill(victim, signal.SIGKILL)
-    (tmp_path / "go").touch()
-    assert fit.result() == undisturbed
+def test_a_killed_worker_changes_nothing(undisturbed, table, tmp_path, background, stage):
+    with loopback_cluster(2) as cluster, distributed.Client(cluster):
+        fit = background(fingerprint, table, estimator=Watched(folder=str(tmp_path), stage=stage))
+        (victim, *_) = wait_for(lambda: busy(tmp_path))
+        os.kill(victim, signal.SIGKILL)
+        (tmp_path / "go").touch()
+        assert fit.result() == undisturbed
 
 
 def test_two_fits_share_a_client(cluster, undisturbed, table, background):
@@ -208,8 +208,11 @@ def test_workers_may_start_late_and_join_midway(undisturbed, table, tmp_path, ba
 
 
 def test_a_lost_scheduler_is_one_error(background):
-    with loopback_cluster(1, processes=False) as cluster:
-        with distributed.Client(cluster.scheduler_address, timeout=2), open_executor() as executor:
-            background(lambda: wait_for(lambda: cluster.scheduler.tasks) and cluster.close())
-            with pytest.raises(DsubError, match="check that its scheduler is running"):
-                executor.run(None, time.sleep, [(0.2,)] * 100)
+    with (
+        loopback_cluster(1, processes=False) as cluster,
+        distributed.Client(cluster.scheduler_address, timeout=2),
+        open_executor() as executor,
+    ):
+        background(lambda: wait_for(lambda: cluster.scheduler.tasks) and cluster.close())
+        with pytest.raises(DsubError, match="check that its scheduler is running"):
+            executor.run(None, time.sleep, [(0.2,)] * 100)

@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -218,7 +215,9 @@ def test_a_table_without_a_usable_feature_is_refused():
 )
 def test_tiny_tables_fit(y, n_columns, groups):
     y = np.array(y)
-    X = 10.0 * y[:, None] + np.random.default_rng(0).normal(size=(len(y), n_columns))
+    X = 10.0 * (y[:, None] == np.arange(n_columns) % (y.max() + 1)) + np.random.default_rng(0).normal(
+        size=(len(y), n_columns)
+    )
     assert Classifier().fit(X, y, groups=groups).score(X, y) == 1
 
 

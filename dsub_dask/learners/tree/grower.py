@@ -94,7 +94,11 @@ def _mark_best_split(
         end = at + HEADER + int(np.int64(orderings[at + 1]))
         is_text = text_weights is not None and np.int64(orderings[at]) % N_KINDS == TEXT
         sizes = (n_rows, min_leaf, n_present - 1)
-        if screens and not is_text and not may_gain(orderings, (at + HEADER, end), sizes, classes, least_gain):
+        if (
+            screens
+            and not is_text
+            and not may_gain(orderings, (at + HEADER, end), sizes, classes, least_gain)
+        ):
             at = end
             continue
         ordering = orderings[at + HEADER : end]
@@ -183,7 +187,18 @@ def grow(
             marks[row] = 0
         orderings = workspace[start:stop]
         tag = _mark_best_split(
-            orderings, codes, weights, text_weights, totals, prefix, len(held), min_leaf, spare, marks, class_ends, classes
+            orderings,
+            codes,
+            weights,
+            text_weights,
+            totals,
+            prefix,
+            len(held),
+            min_leaf,
+            spare,
+            marks,
+            class_ends,
+            classes,
         )
         if tag < 0:
             continue

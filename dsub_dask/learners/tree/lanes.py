@@ -168,4 +168,6 @@ def divide(typing: Any, workspace: Any, span: Any, moves: Any, kept: Any, moved:
         return context.make_tuple(builder, signature.return_type, [stop, *map(builder.load, ends)])
 
     position = types.uint64
-    return types.UniTuple(position, 3)(workspace, types.UniTuple(position, 2), moves, position, position), write
+    return types.UniTuple(position, 3)(
+        workspace, types.UniTuple(position, 2), moves, position, position
+    ), write

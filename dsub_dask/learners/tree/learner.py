@@ -111,9 +111,13 @@ class Tree(Learner):
         trees = []
         for member in members:
             slot_order = shuffled(len(member.columns), member.index)
-            root_stop = write_root(prepared.entries, plan, is_text, member.columns, slot_order, numbers, workspace)
+            root_stop = write_root(
+                prepared.entries, plan, is_text, member.columns, slot_order, numbers, workspace
+            )
             n_nodes = grow(workspace, root_stop, *settings, nodes, rows)
-            trees.append(tree_arrays(nodes[:n_nodes], by_class[rows], prepared.columns, member.columns, target))
+            trees.append(
+                tree_arrays(nodes[:n_nodes], by_class[rows], prepared.columns, member.columns, target)
+            )
         return join_arrays(trees)
 
     def column_accuracy(

@@ -91,7 +91,9 @@ def partition(
     at, kept, moved = np.uint64(start), np.uint64(start), np.uint64(stop)
     while at < np.uint64(stop):
         tag, end = workspace[at], at + header + np.uint64(workspace[at + one])
-        rest, kept_end, moved_end = divide(workspace, (at + header, end), moves, kept + header, moved + header)
+        rest, kept_end, moved_end = divide(
+            workspace, (at + header, end), moves, kept + header, moved + header
+        )
         for i in range(rest, end):
             entry, step = workspace[i], np.uint64(moves[entry_row(workspace, i)])
             # Writing to both sides and advancing one costs less than a branch that cannot be predicted.
