@@ -48,15 +48,14 @@ def rank(
     """
     learner = as_learner(estimator)
     with open_executor(n_jobs, verbose) as executor:
-        X, y, sample_weight, groups = adopt(executor, X, y, sample_weight, groups)
-        training = open_training(X, y, sample_weight, groups, class_weight if model is None else None)
+        training = open_training(*adopt(executor, X, y, sample_weight, groups))
         if model is not None:
             fitted = fit_rows(check_classifier(model), training, None)
             scores = np.where(np.isnan(fitted.ensemble_.quality), np.nan, fitted.feature_importances_)
         elif isinstance(measure := as_measure(quality, training.classes), np.ndarray):
             raise DsubError("quality must name a measure or be a function")
         else:
-            scores = survey_features(Job(training, executor), learner, measure).quality
+            scores = survey_features(Job(training.weighted(class_weight), executor), learner, measure).quality
     order = np.argsort(-scores, kind="stable")
     ranks = pd.Series(np.arange(1, len(order) + 1), dtype="Int64").mask(np.isnan(scores[order]))
     names = training.dataset.features.labels(order)

@@ -97,7 +97,7 @@ class Training:
         )
 
     def weighted(self, class_weight: Any) -> Self:
-        """With `class_weight` applied, without the rows that weigh nothing, and without weights of all one."""
+        """With `class_weight` applied, less the rows that weigh nothing, and the weights if all are one."""
         target = self.target
         if class_weight is not None:
             factors = class_factors(class_weight, self.classes, target.class_totals)
@@ -144,9 +144,7 @@ def read_vector(table: Table, given: Any, role: str, argument: str) -> tuple[Any
     return as_arrow(given, argument, table.n_rows), argument
 
 
-def open_training(
-    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, class_weight: Any = None
-) -> Training:
+def open_training(X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Training:
     """Open `X`; `y`, `sample_weight` and `groups` are arrays or the names of its columns."""
     if y is None:
         raise DsubError(
@@ -172,7 +170,7 @@ def open_training(
     )
     group_codes = None if groups is None else distinct_codes(*vector(groups, "the group", "groups"))[1]
     training = Training(dataset, Target(codes, len(classes), weights), classes, group_codes, dropped)
-    return training.weighted(class_weight)
+    return training.weighted(None)
 
 
 def choose_features(table: Table, reserved: Sequence[str]) -> tuple[Dataset, list[str]]:

@@ -159,7 +159,7 @@ def _matches(filesystem: fsspec.AbstractFileSystem, root: str, pattern: str) -> 
     if isinstance(filesystem, LocalFileSystem):
         matches = glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
         return {file: info for match in matches for file, info in _below(filesystem, match).items()}
-    infos = {}
+    infos: dict[str, dict[str, Any]] = {}
     for match, info in filesystem.glob(f"{root}/{pattern}", detail=True).items():
         infos |= {match: info} if info["type"] == "file" else _below(filesystem, match)
     return infos

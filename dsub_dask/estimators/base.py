@@ -90,10 +90,9 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_choice("voting", self.voting, VOTINGS)
         self._check_parameters()
         with open_executor(self.n_jobs, self.verbose) as executor:
-            if isinstance(X, Training):  # Opened once for all the folds of a cross-validation.
-                training = X.weighted(self.class_weight)
-            else:
-                training = open_training(*adopt(executor, X, y, sample_weight, groups), self.class_weight)
+            if not isinstance(X, Training):  # A cross-validation opens its data once for all folds.
+                X = open_training(*adopt(executor, X, y, sample_weight, groups))
+            training = X.weighted(self.class_weight)
             ensemble = self._fit(
                 Job(training, executor, None if checkpoint is None else os.fspath(checkpoint))
             )

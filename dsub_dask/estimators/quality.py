@@ -43,7 +43,7 @@ def feature_quality(
     """
     learner = as_learner(estimator)
     with open_executor(n_jobs, verbose) as executor:
-        training = open_training(*adopt(executor, X, y, sample_weight, None), class_weight)
+        training = open_training(*adopt(executor, X, y, sample_weight, None)).weighted(class_weight)
         measure = as_measure(quality, training.classes)
         if isinstance(measure, np.ndarray):
             raise DsubError("quality must name a measure or be a function; an array is the result already")

@@ -49,7 +49,7 @@ def plan_targets(table: ParquetTable, ensemble: Ensemble, single: bool) -> list[
     # Members that hold rows compare each new row with all of them.
     row_work = len(ensemble.layout.slots) * (64 if ensemble.predictor.holds_rows else 1)
     least = min(PIECE_ROWS, max(1, _PIECE_WORK // row_work))
-    targets = []
+    targets: list[Target] = []
     for part, shard in enumerate(table.parts):
         starts = table.row_groups(part)
         cuts = starts[_cuts(starts, least)]
