@@ -11,6 +11,7 @@ import tempfile
 
 import numpy as np
 from harness import CORES, PeakMemory, best_time, chosen, read_arrays, report, train_and_test
+from peers import bagging, peer_learner
 
 TREE_SHAPE, NB_SHAPE = (10_000, 1_000), (20_000, 2_000)
 
@@ -22,20 +23,8 @@ def fit_ours(learner, path):
     return model.fit(path, "y")
 
 
-def peer_learner(learner):
-    from sklearn.naive_bayes import GaussianNB
-    from sklearn.tree import DecisionTreeClassifier
-
-    return {"tree": DecisionTreeClassifier(), "nb": GaussianNB()}[learner]
-
-
 def fit_bagging(learner, path):
-    from sklearn.ensemble import BaggingClassifier
-
-    model = BaggingClassifier(
-        peer_learner(learner), 50, max_features=0.5, bootstrap=False, n_jobs=CORES, random_state=0
-    )
-    return model.fit(*read_arrays(path))
+    return bagging(peer_learner(learner), 0.5).fit(*read_arrays(path))
 
 
 def fit_lightgbm(_, path):

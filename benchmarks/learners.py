@@ -10,17 +10,11 @@ import warnings
 from functools import partial
 
 from fitting import cross_validate_columns
-from harness import CORES, best_time, chosen, read_arrays, report, train_and_test
-from peers_gaussian import MixtureClassifier
-from peers_neighbours import KDEPeer, ParzenPeer
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
-from sklearn.ensemble import BaggingClassifier
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.naive_bayes import GaussianNB
+from harness import best_time, chosen, read_arrays, report, train_and_test
+from peers import bagging, peer_learner
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from dsub_dask import DeterministicSubspaceClassifier, feature_quality
@@ -32,24 +26,6 @@ LINEAR = ("ridge", "logistic", "svm", "lda")
 
 # The loop's time grows with the columns alone, so it runs on this share of them and is scaled up.
 LOOP_SHARE = 10
-
-
-def peer_learner(name, n, n_rows):
-    # scikit-learn's plain QDA refuses more columns than a class has rows.
-    shrinkage = {"solver": "eigen", "shrinkage": 0.5} if 3 * n >= n_rows else {"reg_param": 1e-3}
-    return {
-        "tree": DecisionTreeClassifier(),
-        "nb": GaussianNB(),
-        "knn": KNeighborsClassifier(),
-        "parzen": ParzenPeer(),
-        "kde": KDEPeer(),
-        "gmm": MixtureClassifier(),
-        "qda": QuadraticDiscriminantAnalysis(**shrinkage),
-        "ridge": RidgeClassifier(0.1 * n + 1),
-        "logistic": LogisticRegression(),
-        "svm": LinearSVC(),
-        "lda": LinearDiscriminantAnalysis(),
-    }[name]
 
 
 def compare(title, ours, peer, shape, target):
@@ -64,10 +40,6 @@ def compare(title, ours, peer, shape, target):
 
 def ensemble(estimator):
     return DeterministicSubspaceClassifier(estimator, 50, MAX_FEATURES, alpha=0.5)
-
-
-def bagging(estimator, n):
-    return BaggingClassifier(estimator, 50, max_features=n, bootstrap=False, n_jobs=CORES, random_state=0)
 
 
 def learner(name):

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 from harness import CORES, SCRATCH, best_time, chosen, classification, report, write_table
-from learners import bagging, ensemble, peer_learner
+from learners import ensemble
+from peers import bagging, peer_learner
 
 from dsub_dask import score_parquet
 
