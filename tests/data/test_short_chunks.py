@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+from dsub_dask.data.decoding import OpenFile
 from dsub_dask.data.pages.chunks import ChunkIndex
+from dsub_dask.data.parquet import open_parquet
 
 
 def numbers(n_rows=70):
@@ -55,6 +57,15 @@ def written(table, **options):
 def test_values_equal_pyarrows(compression, options, version):
     content = written(numbers(), compression=compression, data_page_version=version, **options)
     assert_array_equal(decoded(content), by_pyarrow(content))
+
+
+def test_a_table_of_many_short_chunks_is_read_by_our_decoder(tmp_path, monkeypatch):
+    table = numbers(400)
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=7)
+    opened, rows = open_parquet(tmp_path / "t.parquet"), np.arange(3, 400, 5)
+    monkeypatch.delattr(OpenFile, "decode")
+    found = opened.read(np.arange(table.num_columns), rows).values
+    assert_array_equal(found, by_pyarrow(written(table))[:, rows])
 
 
 def test_files_of_polars_and_duckdb(tmp_path):

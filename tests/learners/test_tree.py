@@ -70,6 +70,16 @@ def test_splits_are_those_of_scikit_learn_where_the_best_is_unique(n_rows, nulls
     assert_allclose(ours.importances / ours.importances.sum(), theirs.feature_importances_, atol=1e-9)
 
 
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(4000, 2), (4000, 9), (4000, 40), (70_000, 3)])
+def test_screening_by_vectors_changes_no_split(n_rows, n_classes):
+    X, _, _ = awkward_table(1, n_rows, nulls=True)
+    y = np.floor(np.nan_to_num(X[:, 0] + X[:, 3]) * n_classes + X[:, 4]).astype(int) % n_classes
+    screened = train(Tree(max_depth=14), X, y).arrays
+    scanned = train(Tree(max_depth=14), X, y, weights=np.ones(n_rows)).arrays  # Weights are never screened.
+    for name, array in scanned.items():
+        assert_array_equal(screened[name], array)
+
+
 def test_values_that_differ_only_in_float64_stay_apart():
     X, y = 1e15 + np.arange(40.0)[:, None] / 8, np.arange(40) % 2
     assert_array_equal(votes(train(Tree(), X, y), X)[0], y)
