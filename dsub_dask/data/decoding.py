@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dsub_dask.data import int96
 from dsub_dask.data.files import DataFile
 from dsub_dask.methods.terms import run_starts
 
@@ -70,6 +72,10 @@ class Footer:
         is_flat, n_chunks = self.metadata.num_columns == len(self.schema), len(self.schema) * len(self.groups)
         return is_flat and n_chunks >= _MANY_CHUNKS and np.diff(self.group_starts).max() <= _SHORT_CHUNK_ROWS
 
+    @cached_property
+    def suspect_times(self) -> list[int]:
+        return int96.suspect_fields(self.metadata, self.schema, self.leaf_starts)
+
     def chunk_index(self, stream: IO[bytes]) -> "ChunkIndex":
         from dsub_dask.data.pages.chunks import ChunkIndex
 
@@ -113,6 +119,7 @@ class OpenFile:
         n_stored = len(footer.leaf_starts) - 1
         n_left = int(footer.group_starts[groups.stop] - footer.group_starts[groups.start])
         leaves, constants = footer.leaves(fields[fields < n_stored]), np.flatnonzero(fields >= n_stored)
+        suspects = np.flatnonzero(np.isin(fields, footer.suspect_times)) if footer.suspect_times else ()
         if n_left <= 0:
             return
         self.reader = self.reader or self.open_reader()
@@ -122,6 +129,8 @@ class OpenFile:
                 key = self.partition_keys()[fields[place] - n_stored]
                 value = pa.scalar(self.file.partition[key], pa.string())
                 batch = batch.add_column(place, key, pa.repeat(value, batch.num_rows))
+            for place in map(int, suspects):
+                batch = batch.set_column(place, batch.field(place), int96.mended(batch.column(place)))
             n_left -= batch.num_rows
             if n_left < 0:
                 break

@@ -178,12 +178,9 @@ def _meaning(arrow_type: pa.DataType) -> tuple[int, int, int, bool]:
     if types.is_null(arrow_type):
         return UNTYPED, 0, 0, True
     if types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_boolean(arrow_type):
-        return (
-            Kind.NUMBER,
-            0,
-            storage_for(np.dtype(arrow_type.to_pandas_dtype())),
-            types.is_integer(arrow_type),
-        )
+        # By name, since `to_pandas_dtype` imports pandas in some versions, which is slow.
+        dtype = np.dtype(f"f{arrow_type.byte_width}" if types.is_floating(arrow_type) else str(arrow_type))
+        return Kind.NUMBER, 0, storage_for(dtype), types.is_integer(arrow_type)
     if types.is_decimal(arrow_type):
         return Kind.NUMBER, 0, widest, False
     if types.is_temporal(arrow_type) and not types.is_interval(arrow_type):

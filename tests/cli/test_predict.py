@@ -31,7 +31,7 @@ def test_names_stay_text_in_the_terminal_and_in_the_files(tmp_path):
     for text in (*labels[:2], r"\x1b[2Jd", str(out), "300"):
         assert text in outcome.out
     assert "\x1b" not in outcome.out
-    assert "scoring" in outcome.err
+    assert "Scoring rows" in outcome.err
     with (out / "p0.parquet").open("rb") as file:
         assert list(pd.read_parquet(file)) == [name, "prediction", *(f"proba_{c}" for c in sorted(labels))]
 

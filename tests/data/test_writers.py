@@ -1,6 +1,8 @@
 """One table gives one model, whoever wrote it and whatever holds it."""
 
 import datetime as dt
+import re
+import struct
 from decimal import Decimal
 
 import numpy as np
@@ -135,6 +137,19 @@ def test_each_type_gives_its_numbers(column, expected, int96, tmp_path):
     table = pa.table({"x": column, **{name: pa.array([-1, 1], pa.int8()) for name in "abcd"}})
     for X in (table, write(tmp_path, table, use_deprecated_int96_timestamps=int96)):
         assert_array_equal(all_values(X), [expected, *[[-1, 1]] * 4])
+
+
+def test_int96_times_before_1970_from_an_older_pyarrow(tmp_path):
+    def int96(nanoseconds, day):
+        return struct.pack("<qi", nanoseconds, 2_440_588 + day)
+
+    path, times = tmp_path / "old.parquet", pa.array([-1500, None, 253402214400000], pa.timestamp("ms"))
+    plain = {"use_dictionary": False, "compression": "none", "use_deprecated_int96_timestamps": True}
+    pq.write_table(pa.table({"x": times}), path, **plain)
+    content = path.read_bytes().replace(int96(86_398_500_000_000, -1), int96(-1_500_000_000, 0))
+    assert int96(-1_500_000_000, 0) in content
+    path.write_bytes(re.sub(rb"arrow version \d\d", b"arrow version 21", content))
+    assert_array_equal(all_values(path), [[-1.5, np.nan, 253402214400]])
 
 
 def test_identifiers_and_nested_columns_are_left_out_until_asked_for(clean, tmp_path):
