@@ -33,6 +33,7 @@ _REMOTE_FACTOR = 32
 
 _LIST_PIECE_VALUES = 1 << 22
 _TILE_BYTES = 64 << 20
+_SCAN_VALUES = 1 << 24
 
 # A piece of the wanted values: its file, its first place among the columns and among the rows.
 Piece = tuple[Shard, int, int, Any]
@@ -73,6 +74,8 @@ class ParquetTable(Table):
         self.schema, self.key = self.catalogue.schema, source.key
         self.exclude, self.include = [*source.exclude, *name_list(source.key)], source.include
         self.n_rows = sum(part.n_rows for part in self.parts)
+        # A row group decodes only from its start.
+        self.scan_rows = max(int(np.diff(part.group_starts).max(initial=0)) for part in self.parts) // 2 + 1
         self._spills = Spills()
         footers = self.catalogue.footer_bytes
         self.overhead_bytes = max(min(sum(footers), CACHE_BYTES), *footers)
@@ -106,6 +109,20 @@ class ParquetTable(Table):
             spill = self._spills.of(int(columns[index]), self._list_tiles(int(columns[index])))
             builder.add_tiles(index, spill.read(builder.elements(index), rows))  # type: ignore[arg-type]
         return builder.finish()
+
+    def scan(self, positions: np.ndarray, rows: slice | np.ndarray) -> Iterator[Block]:
+        if self.count(rows) * len(positions) <= _SCAN_VALUES:
+            yield self.read(positions, rows)
+            return
+        for part, shard in enumerate(self.parts):
+            own = rows_within(rows, shard.first_row, shard.first_row + shard.n_rows)
+            if not self.count(own):
+                continue
+            start, stop = (own.start, own.stop) if isinstance(own, slice) else (int(own[0]), int(own[-1]) + 1)
+            for block, _ in self.batches(part, start, stop, positions):
+                end = start + block.values.shape[1]
+                yield Block(block.values[:, rows_within(own, start, end)], block.categories)
+                start = end
 
     def read_column(self, column: int, rows: Rows = None) -> pa.ChunkedArray:
         columns = np.array([column])

@@ -1,7 +1,7 @@
 """What the pipeline asks of any table, wherever its values are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -25,6 +25,8 @@ class Table(ABC):
         What to call the table in a message.
     overhead_bytes : int
         The memory that a process needs to read the table at all, for parsed footers.
+    scan_rows : int
+        With fewer rows than this, a `scan` would spend most of its time on reaching the first.
     is_reordered : bool
         Whether the rows come in another order than that of the paths that the user listed.
     exclude, include : lists of str
@@ -35,6 +37,7 @@ class Table(ABC):
     n_rows: int
     origin: str
     overhead_bytes = 0
+    scan_rows = 1
     is_reordered = False
     exclude: Sequence[str] = ()
     include: Sequence[str] = ()
@@ -49,6 +52,10 @@ class Table(ABC):
     @abstractmethod
     def read_column(self, column: int) -> pa.ChunkedArray:
         """One whole column in its own type: the labels, weights or groups."""
+
+    def scan(self, positions: np.ndarray, rows: slice | np.ndarray) -> Iterator[Block]:
+        """As `read`, in one block or in several of consecutive rows."""
+        yield self.read(positions, rows)
 
     def require(self, columns: np.ndarray) -> None:  # noqa: B027
         """Refuse if the table's files disagree on any of `columns`."""

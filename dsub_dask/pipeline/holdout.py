@@ -66,7 +66,8 @@ def tally_predictions(
         parts, sizes = [executor.share(table)], [table.n_rows]
 
     # The batches do not follow the workers, because weights are summed within each.
-    step = max(ensemble.predictor.tile_rows, _BATCH_VALUES // max(ensemble.layout.n_inputs, n_classes))
+    step = max(table.scan_rows * len(target) // table.n_rows, _BATCH_VALUES // ensemble.layout.n_inputs)
+    step = max(ensemble.predictor.tile_rows, min(step, _BATCH_VALUES // n_classes))
     starts = run_starts(np.array(sizes))
     firsts = starts if rows is None else np.searchsorted(rows, starts)
     shared, calls = executor.share(exam), []
@@ -83,9 +84,11 @@ def tally_predictions(
 
 
 def _tally_batch(exam: _Exam, table: Table, batch: _Batch) -> Tally:
-    block, target = table.read(exam.binding.positions, batch.rows), batch.target
-    exam.binding.encode(block)
-    shares = exam.ensemble.vote(block.values).shares
+    parts, target = [], batch.target
+    for block in table.scan(exam.binding.positions, batch.rows):
+        exam.binding.encode(block)
+        parts.append(exam.ensemble.vote(block.values).shares)
+    shares = np.concatenate(parts)
     keys = target.codes.astype(np.int64) * target.n_classes + shares.argmax(axis=1)
     pairs, weights = _totals(keys, target.row_weights)
     if exam.rounded:  # The steps are finest near 0 and 1, where confident models put most rows.

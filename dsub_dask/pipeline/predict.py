@@ -26,16 +26,19 @@ def predict_table(
     votes = np.empty((layout.n_members, n_rows if keep_votes else 0), np.int32)
 
     def predict_batch(rows: slice) -> None:
-        block = table.read(binding.positions, rows)
-        binding.encode(block)
-        ballot = ensemble.vote(block.values, keep_votes)
-        shares[rows] = ballot.shares
-        if ballot.votes is not None:
-            votes[:, rows] = ballot.votes
+        start = rows.start
+        for block in table.scan(binding.positions, rows):
+            binding.encode(block)
+            ballot = ensemble.vote(block.values, keep_votes)
+            stop = start + len(ballot.shares)
+            shares[start:stop] = ballot.shares
+            if ballot.votes is not None:
+                votes[:, start:stop] = ballot.votes
+            start = stop
 
     threads = threads if n_rows * len(layout.slots) >= _THREADED_WORK else 1
     values = _BATCH_VALUES if table.in_memory else _FILE_BATCH_VALUES
-    largest = max(ensemble.predictor.tile_rows, values // layout.n_inputs)
+    largest = max(ensemble.predictor.tile_rows, table.scan_rows, values // layout.n_inputs)
     step = max(1, math.ceil(n_rows / threads / max(1, math.ceil(n_rows / threads / largest))))
     batches = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
     with one_blas_thread():
