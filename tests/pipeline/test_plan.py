@@ -143,7 +143,7 @@ def test_a_search_for_subspaces_is_not_run_twice(frame, limit_memory):
 
     limit_memory(3_000_000)
     job = Job(open_training(frame, "y"), executor.ThreadExecutor(1, False))
-    fit_ensemble(job, Tree(), None, partial(search, job), RowSampling())
+    fit_ensemble(job, Tree(), None, partial(search, job), RowSampling(), choosing_is_slow=True)
     assert len(calls) == 1
 
 
