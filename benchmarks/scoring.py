@@ -3,6 +3,8 @@
 The peer wraps the matching `BaggingClassifier`, with our k and n. Cases: tall, wide, memory, in_memory.
 """
 
+import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -58,7 +60,9 @@ def score_with_dask_ml(model, folder) -> None:
 
 def decode(folder, columns: list[str]) -> None:
     def one(path) -> None:
-        pq.ParquetFile(path).read(columns, use_threads=False)
+        file = pq.ParquetFile(path)
+        for start in range(0, len(columns), 100):  # Much quicker than one read of a very wide table.
+            file.read(columns[start : start + 100], use_threads=False)
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(one, folder.iterdir()))
@@ -80,19 +84,25 @@ def files(n_rows: int, n_columns: int, n_files: int, target: float) -> None:
 
 def memory() -> None:
     """The command's peak, from the kernel's own account of the process."""
-    model, peaks = SCRATCH / "scoring.dsub", []
+    model = SCRATCH / "scoring.dsub"
     ensemble("tree").fit(*training_set(100)).save(model)
     script = (
         "import sys; from dsub_dask.cli.main import run; assert not run(sys.argv[1:]);"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    for n_rows, n_files in ((200_000, 2), (200_000, 2), (2_000_000, 2)):
-        folder = new_rows(n_rows, 100, n_files)
+
+    def peak(folder) -> float:
         command = ["predict", model, folder, "-o", SCRATCH / "scored", "--overwrite", "--proba", "--quiet"]
-        peaks.append(int(subprocess.check_output([sys.executable, "-c", script, *command])) / 1000)
+        return int(subprocess.check_output([sys.executable, "-c", script, *command])) / 1000
+
+    short, tall, taller = new_rows(200_000, 100, 2), new_rows(2_000_000, 100, 2), SCRATCH / "score-tenfold"
+    if not taller.exists():
+        for copy in range(10):
+            shutil.copytree(tall, taller / str(copy), copy_function=os.link)
+    _, least, usual, tenfold = map(peak, (short, short, tall, taller))  # The first run may compile.
     print(
-        f"peak memory: {peaks[1]:.0f} MB at 200,000 rows, {peaks[2]:.0f} MB at 2,000,000; "
-        f"{peaks[2] / peaks[1]:.2f}x (target at most 1.2x)"
+        f"peak memory: {usual:.0f} MB at 2,000,000 rows, {tenfold:.0f} MB at 20,000,000; "
+        f"{tenfold / usual:.2f}x (target at most 1.2x); {least:.0f} MB at 200,000, in row groups of 100,000"
     )
 
 

@@ -7,6 +7,9 @@ from dsub_dask.methods.portable import exp
 
 ABSTAIN = -1
 
+# Up to this many, a vectorised pass for each class counts votes sooner than one scattered pass.
+_FEW_CLASSES = 4
+
 
 @kernel
 def best_classes(scores: np.ndarray, votes: np.ndarray, best: np.ndarray) -> None:
@@ -52,6 +55,11 @@ def count_votes(votes: np.ndarray, n_classes: int) -> np.ndarray:
     """The votes for each class, of shape (C, rows), from the members' votes of shape (k, rows)."""
     counts = np.zeros((n_classes, votes.shape[1]))
     for member in range(len(votes)):
+        if n_classes <= _FEW_CLASSES:
+            for c in range(n_classes):
+                for i in range(votes.shape[1]):
+                    counts[c, i] += 1.0 if votes[member, i] == c else 0.0
+            continue
         for i in range(votes.shape[1]):
             if votes[member, i] != ABSTAIN:
                 counts[np.uint32(votes[member, i]), i] += 1.0

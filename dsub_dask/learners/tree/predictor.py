@@ -8,9 +8,11 @@ from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.terms import run_starts
 
-# A node is packed into four 32-bit words, so that one step reads one cache line. The first two hold the
-# threshold. RULE holds a leaf's class, or the input times 4, plus 2 for text, plus 1 if nulls go high.
-_RULE, _LOW_CHILD = 2, 3
+# A rule is a node's input times 4, plus these flags.
+_NULLS_HIGH, _IS_TEXT = 1, 2
+
+# Rows that have reached a leaf are dropped after this many steps.
+_STEPS = 4
 
 
 class TreePredictor(Predictor):
@@ -51,11 +53,15 @@ class TreePredictor(Predictor):
         self.require((subjects >= 0) & (subjects < limits), "subjects")
         inputs = layout.slots[layout.starts[owners] + np.where(is_leaf, 0, subjects)]
         nulls_high = self.array("nulls_high", np.uint8, len(children)) > 0
-        rules = 4 * inputs + 2 * (layout.n_categories[inputs] > 0) + nulls_high
-        self._nodes = np.empty((len(children), 4), np.uint32)
-        self._nodes.view(np.float64)[:, 0] = self.array("thresholds", np.float64, len(children))
-        self._nodes[:, _RULE] = np.where(is_leaf, subjects, rules)
-        self._nodes[:, _LOW_CHILD] = np.where(is_leaf, 0, low)
+        thresholds = self.array("thresholds", np.float64, len(children))
+        rules = 4 * inputs + _IS_TEXT * (layout.n_categories[inputs] > 0) + _NULLS_HIGH * nulls_high
+        # A node takes two words, so that a step reads one cache line: its threshold, then its low child's
+        # first word above its rule. A leaf is its own low child, and sends nothing high.
+        self._words = np.empty(2 * len(children), np.uint64)
+        self._words.view(np.float64)[::2] = np.where(is_leaf, np.inf, thresholds)
+        self._words[1::2] = np.where(is_leaf, np.arange(len(low)), low).astype(np.uint64) << 33
+        self._words[1::2] |= np.where(is_leaf, 0, rules).astype(np.uint64)
+        self._subjects, self._has_text = subjects, bool(layout.n_categories.any())
 
         category_counts = self.array("category_counts", np.int32, len(children))
         self.require(category_counts >= 0, "category_counts")
@@ -67,69 +73,69 @@ class TreePredictor(Predictor):
         self._mixture_of = np.where(mixed, np.cumsum(mixed) - 1, -1).astype(np.int32)
 
     def vote(self, tile: np.ndarray, soft: bool) -> tuple[np.ndarray, np.ndarray]:
-        thresholds = self._nodes.view(np.float64)
-        leaves = _find_leaves(
-            tile, self._roots, self._nodes, thresholds, self._category_starts, self._categories
-        )
-        return _read_leaves(leaves, self._nodes, self._mixture_of, self._mixtures, soft)
+        categories = self._categories if self._has_text else None
+        leaves = _find_leaves(tile, self._roots, self._words, self._category_starts, categories)
+        return _read_leaves(leaves, self._subjects, self._mixture_of, self._mixtures, soft)
 
 
 @kernel
 def _find_leaves(
     tile: np.ndarray,
     roots: np.ndarray,
-    nodes: np.ndarray,
-    thresholds: np.ndarray,
+    words: np.ndarray,
     category_starts: np.ndarray,
-    categories: np.ndarray,
+    categories: np.ndarray | None,
 ) -> np.ndarray:
-    """Each row's leaf in each tree.
+    """Each row's leaf in each tree. Without `categories`, the test for text is not compiled.
 
     All rows still under way take one step in turn. Their steps do not depend on each other and have no
     branch to mispredict, so the processor overlaps them.
     """
-    n_rows = tile.shape[1]
+    n_rows, thresholds, one = tile.shape[1], words.view(np.float64), np.uint64(1)
     leaves = np.empty((len(roots), n_rows), np.uint32)
-    walking = np.empty(n_rows, np.uint32)
+    rows, places = np.empty(n_rows, np.uint32), np.empty(n_rows, np.uint32)
     for member in range(len(roots)):
-        reached = leaves[member]
         for i in range(n_rows):
-            reached[i], walking[i] = roots[member], i
-        n_walking = np.int64(n_rows if nodes[roots[member], _LOW_CHILD] else 0)
+            rows[i], places[i] = i, 2 * roots[member]
+        n_walking = np.int64(n_rows)
         while n_walking:
+            for _ in range(_STEPS):
+                for i in range(n_walking):
+                    place = np.uint64(places[i])
+                    word = words[place + one]
+                    rule = np.uint32(word)
+                    value, nulls_high = tile[np.uint64(rule >> 2), rows[i]], rule & _NULLS_HIGH != 0
+                    high = (value > thresholds[place]) | ((value != value) & nulls_high)
+                    if categories is not None and rule & _IS_TEXT:
+                        begin, end = category_starts[place >> one], category_starts[(place >> one) + one]
+                        while end - begin > 1:
+                            middle = (begin + end) >> 1
+                            begin, end = (middle, end) if categories[middle] <= value else (begin, middle)
+                        high = (begin < end and categories[begin] == value) != nulls_high
+                    places[i] = np.uint32(word >> np.uint64(32)) + 2 * high
             n_left = np.uint64(0)
             for i in range(n_walking):
-                row = walking[i]
-                node = reached[row]
-                rule = nodes[node, _RULE]
-                value = tile[np.uint64(rule >> 2), row]
-                high = (value > thresholds[node, 0]) | ((value != value) & (rule & 1 == 1))
-                if rule & 2:
-                    begin, end = category_starts[node], category_starts[node + 1]
-                    while end - begin > 1:
-                        middle = (begin + end) >> 1
-                        begin, end = (middle, end) if categories[middle] <= value else (begin, middle)
-                    high = (begin < end and categories[begin] == value) != (rule & 1 == 1)
-                child = np.uint32(nodes[node, _LOW_CHILD] + high)
-                reached[row], walking[n_left] = child, row
-                n_left += np.uint64(nodes[child, _LOW_CHILD] != 0)
+                row, place = rows[i], np.uint64(places[i])
+                leaves[member, row], rows[n_left], places[n_left] = place >> one, row, place
+                n_left += np.uint64(words[place + one] >> np.uint64(32) != place)
             n_walking = np.int64(n_left)
     return leaves
 
 
 @kernel
 def _read_leaves(
-    leaves: np.ndarray, nodes: np.ndarray, mixture_of: np.ndarray, mixtures: np.ndarray, soft: bool
+    leaves: np.ndarray, classes: np.ndarray, mixture_of: np.ndarray, mixtures: np.ndarray, soft: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     votes = np.empty(leaves.shape, np.int32)
     totals = np.zeros((mixtures.shape[1], leaves.shape[1]))
     for member in range(len(leaves)):
         for i in range(leaves.shape[1]):
+            votes[member, i] = classes[leaves[member, i]]
+        for i in range(leaves.shape[1] if soft else 0):
             leaf = leaves[member, i]
-            votes[member, i] = nodes[leaf, _RULE]
-            if soft and mixture_of[leaf] < 0:
-                totals[nodes[leaf, _RULE], i] += 1.0
-            elif soft:
+            if mixture_of[leaf] < 0:
+                totals[classes[leaf], i] += 1.0
+            else:
                 for c in range(len(totals)):
                     totals[c, i] += mixtures[mixture_of[leaf], c]
     return votes, totals
