@@ -124,7 +124,14 @@ def numpy_rase(X, y, search, threads: int, n_members: int, n_candidates: int):
     weights = np.ones(d)
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
         for iteration in range(2):
-            problem = covariance, gap, price, weights / weights.sum(), math.isqrt(n_rows), n_candidates
+            problem = (
+                covariance,
+                gap,
+                price,
+                weights / weights.sum(),
+                min(math.isqrt(n_rows), d),
+                n_candidates,
+            )
             randoms = np.random.default_rng(iteration).spawn(n_members)
             subspaces = [job.result() for job in [pool.submit(search, *problem, own) for own in randoms]]
             shares = np.bincount(np.concatenate(subspaces), minlength=d) / n_members

@@ -1,5 +1,6 @@
 """The entry point: find the commands, run one, and turn errors into one line."""
 
+import gc
 import pkgutil
 import signal
 import sys
@@ -56,4 +57,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # Batch systems stop a job with SIGTERM. Unwinding cancels the tasks and removes partial files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many objects that live to the end. Searching those for cycles costs a fifth of a small job.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -1,8 +1,9 @@
 """Tables that are already in memory: arrays, sparse matrices and data frames."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from dsub_dask.data.table import Rows, Table
 from dsub_dask.errors import DsubError
 
 _SHORT_FRAME_ROWS = 1000
+_LONG_RUN_COLUMNS = 8
 
 
 class ArrayTable(Table):
@@ -146,7 +148,20 @@ def _pandas_table(frame: Any, by_rows: bool) -> Table:
             return ArrayTable(frame.to_numpy(), names if named else None)
         if by_rows and len(frame) <= _SHORT_FRAME_ROWS:
             return ShortFrameTable(frame, names if named else None)
-    return _table_of_columns((series for _, series in frame.items()), names, named)
+    return _table_of_columns(_pandas_columns(frame), names, named)
+
+
+def _pandas_columns(frame: Any) -> Iterator[Any]:
+    """Making a series takes long, so a run of numbers of one type comes from one array."""
+    start = taken = 0
+    for dtype, run in groupby(frame.dtypes.tolist()):
+        stop = start + len(list(run))
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and stop - start >= _LONG_RUN_COLUMNS:
+            yield from (series for _, series in frame.iloc[:, taken:start].items())
+            yield from frame.iloc[:, start:stop].to_numpy().T
+            taken = stop
+        start = stop
+    yield from (series for _, series in frame.iloc[:, taken:].items())
 
 
 def _table_of_columns(columns: Iterable[Any], names: list[str], named: bool) -> ArrowTable:

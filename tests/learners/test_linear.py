@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 from dsub_dask.errors import DsubError
 from dsub_dask.learners import LDA, SVM, Logistic, Ridge
 from dsub_dask.learners.base import Learner, Member
+from dsub_dask.learners.linear import margins
 from dsub_dask.learners.predictor import Layout
 from dsub_dask.methods.target import Target
 from tests.members import (
@@ -57,12 +58,6 @@ def assert_like_oracle(learner, X, y, new):
     peer = oracle(learner, X.shape[1]).fit(X, y)
     predictor = train(learner, X, y)
     found, expected = scores(predictor, new), peer.decision_function(new).reshape(len(new), -1)
-    if isinstance(learner, LDA):
-        # Releases of scikit-learn differ in whether the covariance is divided by N or by N - C.
-        priors = np.log(peer[-1].priors_)
-        priors = np.diff(priors) if len(priors) == 2 else priors
-        unbiased = (found - priors) * (1 - len(peer.classes_) / len(y)) + priors
-        found = min(found, unbiased, key=lambda candidate: np.abs(candidate - expected).max())
     assert_close(learner, found, expected)
     assert np.mean(votes(predictor, new)[0] == peer.predict(new)) > 0.98
 
@@ -79,6 +74,17 @@ def test_scores_of_new_rows_equal_scikit_learns(learner, n_rows, n_columns, n_cl
 def test_penalties(learner):
     X, y = blobs()
     assert_like_oracle(learner, X, y, X)
+
+
+@pytest.mark.parametrize("n_columns", [35, 150])
+def test_an_svm_whose_margin_does_not_settle_is_fitted_by_descent(n_columns, monkeypatch):
+    X, y = blobs(40, n_columns)
+    weights = np.random.default_rng(0).uniform(0.1, 5, 40)
+    exact = scores(train(SVM(), X, y, weights=weights), X)
+    monkeypatch.setattr(margins, "_MOST_ROUNDS", 0)
+    descended = scores(train(SVM(), X, y, weights=weights), X)
+    assert_close(SVM(), descended, exact)
+    assert (descended != exact).any()
 
 
 @every_learner

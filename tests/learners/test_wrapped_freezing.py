@@ -54,7 +54,8 @@ def test_frozen_members_with_text_nulls_and_absent_classes(estimator, family, n_
     X[:, :4][random.random((len(y), 4)) < 0.15] = np.nan
     columns = as_columns(X, [0, 0, 7, 0, 0, 0, 0, 0])
     subspaces = [np.arange(8), np.array([2, 5, 5, 0]), np.array([7, 2]), np.array([1]), np.array([3, 2])]
-    samples = [y >= 0, y != 1, y % 2 == 1, y >= 0, y == 1]
+    # Unequal classes, or an all-null row would be a tie that rounding decides.
+    samples = [y >= 0, y != 1, (y % 2 == 1) & (np.arange(400) > 30), y >= 0, y == 1]
     members = [Member(i, s, np.flatnonzero(samples[i])) for i, s in enumerate(subspaces)]
     learner = Wrapped(estimator)
     arrays = learner.train_on_samples(columns, as_target(y), members)

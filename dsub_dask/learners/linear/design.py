@@ -105,7 +105,7 @@ def grams(design: np.ndarray, subspaces: Sequence[np.ndarray], scales: np.ndarra
     union = np.flatnonzero(used)
     if _gram_cost(len(union)) < sum(_gram_cost(len(picks)) for picks in subspaces):
         shared, positions = gram(design, union, scales), np.cumsum(used) - 1
-        yield from (_submatrix(shared, positions[picks]) for picks in subspaces)
+        yield from (submatrix(shared, positions[picks]) for picks in subspaces)
     else:
         yield from (gram(design, picks, scales) for picks in subspaces)
 
@@ -116,7 +116,7 @@ def _gram_cost(n_terms: int) -> int:
 
 
 @kernel
-def _submatrix(matrix: np.ndarray, picks: np.ndarray) -> np.ndarray:
+def submatrix(matrix: np.ndarray, picks: np.ndarray) -> np.ndarray:
     result = np.empty((len(picks), len(picks)))
     for i in range(len(picks)):
         row = matrix[picks[i]]

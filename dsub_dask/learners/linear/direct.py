@@ -33,16 +33,16 @@ def fit_ridge(
     fits = []
     for picks, penalty in zip(subspaces, penalties, strict=True):
         if len(picks) <= n_rows:
-            slopes = _solve_penalised(next(matrices), penalty, products.take(picks, axis=1))
+            slopes = solve_penalised(next(matrices), penalty, products.take(picks, axis=1))
         else:
-            duals = _solve_penalised(row_gram(design, picks, roots), penalty, centred.copy())
+            duals = solve_penalised(row_gram(design, picks, roots), penalty, centred.copy())
             slopes = dots(duals * roots, design, picks)
         fits.append(np.column_stack([slopes, labels.mean_signs]))
     return fits
 
 
 @kernel
-def _solve_penalised(matrix: np.ndarray, penalty: float, vectors: np.ndarray) -> np.ndarray:
+def solve_penalised(matrix: np.ndarray, penalty: float, vectors: np.ndarray) -> np.ndarray:
     for i in range(len(matrix)):
         matrix[i, i] += penalty
     cholesky(matrix, ROUNDING)

@@ -13,6 +13,7 @@ from dsub_dask.learners.linear.descent import HISTORY, fit_by_descent
 from dsub_dask.learners.linear.design import Labels, Scaled
 from dsub_dask.learners.linear.direct import ROUNDING, fit_lda, fit_ridge
 from dsub_dask.learners.linear.lines import Half, line_accuracy
+from dsub_dask.learners.linear.margins import fit_by_margins
 from dsub_dask.learners.linear.predictor import HARD_VOTE, SOFTMAX, n_outputs
 from dsub_dask.learners.predictor import Arrays
 from dsub_dask.methods.columns import Columns
@@ -204,6 +205,16 @@ class SVM(IterativeLearner):
     name: ClassVar[str] = "svm"
     link: ClassVar[int] = HARD_VOTE
     hinge: ClassVar[bool] = True
+
+    def _fit(self, design: np.ndarray, subspaces: list[np.ndarray], labels: Labels) -> list[np.ndarray]:
+        problem = labels.signs, float(self.C) * labels.weights, int(self.max_iter)
+        fits = [
+            fit_by_margins(design, picks, *problem) if 4 * len(picks) > 3 * design.shape[1] else None
+            for picks in subspaces
+        ]
+        left = [picks for picks, fit in zip(subspaces, fits, strict=True) if fit is None]
+        descended = iter(super()._fit(design, left, labels))
+        return [next(descended) if fit is None else fit for fit in fits]
 
     def _fit_lines(self, half: Half) -> np.ndarray:
         # While every row is inside the margin, the loss is that of ridge.
