@@ -161,7 +161,7 @@ class BlockBuilder:
         if chunk.null_count == len(chunk):
             if len(chunk):
                 self._room_for_nulls()[self._span(index), rows] = np.nan
-        elif self._schema.kinds[column] == Kind.TEXT:
+        elif int(self._schema.kinds[column]) == Kind.TEXT:  # NumPy is slow to compare with an enum.
             self._room_for_nulls()[place, rows] = np.nan
             self._texts.setdefault(place, []).append((rows.start, _dictionary_of_text(chunk)))
         elif self._schema.lengths[column]:

@@ -10,6 +10,7 @@ from dsub_dask.errors import check_positive
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.bayes.predictor import log_density
 from dsub_dask.learners.predictor import Arrays
+from dsub_dask.methods.algebra import dot
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import pooled, run_moments
@@ -199,7 +200,7 @@ def correct_weight(
     correct = np.zeros(len(tile))
     values, best = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
     scores = np.empty((len(log_priors), _CHUNK_ROWS))
-    votes = np.empty(_CHUNK_ROWS, np.int32)
+    votes, own_codes, own_weights = np.empty(_CHUNK_ROWS, np.int32), codes[rows], weights[rows]
     for j in range(len(tile)):
         column, total = tile[j], 0.0
         for start in range(0, len(rows), _CHUNK_ROWS):
@@ -212,7 +213,9 @@ def correct_weight(
                 for i in range(len(chunk)):
                     row[i] = log_prior + log_density(values[i], mean, steepness, height)
             best_classes(scores, votes[: len(chunk)], best)
+            truth = own_codes[start:]
             for i in range(len(chunk)):
-                total += weights[chunk[i]] * (votes[i] == codes[chunk[i]])
+                values[i] = votes[i] == truth[i]
+            total += dot(values[: len(chunk)], own_weights[start:])
         correct[j] = total
     return correct
