@@ -1,6 +1,6 @@
 """The default fit, search included, against the usual tools. Cases: forest, lightgbm.
 
-`lightgbm` reads the folder ``wide`` in ``DSUB_TEST_DATA``.
+`lightgbm` reads the folder ``wide`` in ``DSUB_TEST_DATA``; ``DSUB_BENCH_SKIP`` may name sets to leave out.
 """
 
 import os
@@ -29,9 +29,11 @@ def forest() -> None:
 def lightgbm() -> None:
     times = []
     for path in sorted(Path(os.environ["DSUB_TEST_DATA"], "wide").glob("*.parquet")):
+        if path.stem in os.environ.get("DSUB_BENCH_SKIP", "").split():
+            continue
         times.append(both_times("lightgbm", path, "target"))
         report(f"default fit, {path.stem}, LightGBM", *times[-1])
-    report("default fit, all wide sets, LightGBM", *map(sum, zip(*times, strict=True)), 2)
+    report("default fit, summed, LightGBM", *map(sum, zip(*times, strict=True)), 2)
 
 
 if __name__ == "__main__":

@@ -121,9 +121,9 @@ def memory():
     for learner, shape in (("tree", TREE_SHAPE), ("nb", NB_SHAPE)):
         path, peaks = train_and_test(*shape)[0], []
         for function in (fit_ours, fit_bagging):
-            with PeakMemory() as idle:
+            with PeakMemory(summed=True) as idle:
                 subprocess.run([sys.executable, "-c", "import time; time.sleep(0.3)"], check=True)
-            with PeakMemory() as peak:
+            with PeakMemory(summed=True) as peak:
                 in_fresh_process(function, learner, path)
             peaks.append((peak.total - idle.total) / 1e6)
         print(f"peak memory, {learner} fit, all processes: ours {peaks[0]:.0f} MB, Bagging {peaks[1]:.0f} MB")

@@ -80,11 +80,12 @@ def read_arrays(path: Path, label: str = "y") -> tuple[np.ndarray, np.ndarray]:
 class PeakMemory:
     """Sample the resident memory of this process and its children while the block runs.
 
-    `total` is the peak of their sum, with shared pages counted once; `each` is every process's own peak.
+    `each` is every process's own peak. With `summed`, `total` is the peak of their sum, with shared pages
+    counted once; finding those takes much of a core, so nothing should be timed meanwhile.
     """
 
-    def __init__(self) -> None:
-        self.total, self.each = 0, {}
+    def __init__(self, summed: bool = False) -> None:
+        self.total, self.each, self._summed = 0, {}, summed
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample)
 
@@ -98,11 +99,10 @@ class PeakMemory:
 
     def _sample(self) -> None:
         me = psutil.Process()
-        while not self._done.wait(0.05):
+        while not self._done.wait(0.05 if self._summed else 0.1):
             total = 0
             for process in (me, *me.children(recursive=True)):
                 with suppress(psutil.Error):
-                    memory = process.memory_full_info()
-                    total += memory.pss
-                    self.each[process.pid] = max(self.each.get(process.pid, 0), memory.rss)
+                    total += process.memory_full_info().pss if self._summed else 0
+                    self.each[process.pid] = max(self.each.get(process.pid, 0), process.memory_info().rss)
             self.total = max(self.total, total)

@@ -118,16 +118,19 @@ def wide() -> None:
     n_columns = 40_000 // SHRINK
     folder = table_folder(floats, 50_000, n_columns)
     with workers() as client:
+
+        def decoding() -> float:
+            start = time.perf_counter()
+            client.gather(client.map(decode, [*folder.iterdir()] * 2, (0, 1), n_parts=2, pure=False))
+            return time.perf_counter() - start
+
+        decoding()  # Both sides then find the file in the page cache.
         for estimator, quality in (("nb", "mutual_info"), ("nb", "accuracy"), ("tree", "mutual_info")):
             title = f"50,000 x {n_columns:,} float32, {estimator}, {quality}"
             run = measure(title, folder, classifier(estimator, quality=quality))
             print("  projection:", ", ".join(f"{n} workers {run.projected(n):.1f} s" for n in (16, 64, 256)))
             if estimator == "nb":
-                start = time.perf_counter()
-                client.gather(client.map(decode, [*folder.iterdir()] * 2, (0, 1), n_parts=2, pure=False))
-                verdict(
-                    "time against pyarrow's decoding", run.seconds / (time.perf_counter() - start), most=3
-                )
+                verdict("time against pyarrow's decoding", run.seconds / decoding(), most=3)
 
 
 def genotypes() -> None:

@@ -84,7 +84,10 @@ class BlockBuilder:
         self._positions = positions if self._order is None else positions[self._order]
         self.columns, firsts = np.unique(schema.columns_of(self._positions), return_index=True)
         self._places = np.append(firsts, len(positions))
-        self._values = np.empty((len(positions), n_rows), common_storage(schema.storage[self.columns]))
+        dtype = common_storage(schema.storage[self.columns])
+        # Arrow's pool reuses the last block's pages. Fresh ones cost nearly as much as the decoding.
+        pages = pa.allocate_buffer(len(positions) * n_rows * dtype.itemsize)
+        self._values = np.frombuffer(pages, dtype).reshape(len(positions), n_rows)
         self._texts: dict[int, list[tuple[int, pa.DictionaryArray]]] = {}
         self._origin = "X"
 

@@ -17,7 +17,6 @@ from dsub_dask.methods.moments import pooled, run_moments
 from dsub_dask.methods.portable import log, logs
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import run_positions, run_starts
-from dsub_dask.methods.voting import best_classes
 
 _CHUNK_ROWS = 256
 
@@ -196,26 +195,30 @@ def correct_weight(
     codes: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """The weight of the `rows` that each column alone predicts correctly."""
+    """The weight of the `rows` that each column alone predicts correctly; a tie goes to the first class.
+
+    Classes are held as floats, so that the loop that scores them vectorises at one width.
+    """
     correct = np.zeros(len(tile))
-    values, best = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
-    scores = np.empty((len(log_priors), _CHUNK_ROWS))
-    votes, own_codes, own_weights = np.empty(_CHUNK_ROWS, np.int32), codes[rows], weights[rows]
-    for j in range(len(tile)):
-        column, total = tile[j], 0.0
-        for start in range(0, len(rows), _CHUNK_ROWS):
-            chunk = rows[start : start + _CHUNK_ROWS]
+    values, best, votes = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
+    truth, own_weights = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        chunk = rows[start : start + _CHUNK_ROWS]
+        for i in range(len(chunk)):
+            truth[i], own_weights[i] = codes[chunk[i]], weights[chunk[i]]
+        for j in range(len(tile)):
             for i in range(len(chunk)):
-                values[i] = column[chunk[i]]
+                values[i] = tile[j, chunk[i]]
+            for i in range(len(chunk)):
+                best[i], votes[i] = -np.inf, 0.0
             for c in range(len(log_priors)):
                 mean, steepness, height = gaussians[j, c, 0], gaussians[j, c, 1], gaussians[j, c, 2]
-                row, log_prior = scores[c], log_priors[c]
+                log_prior, own = log_priors[c], float(c)
                 for i in range(len(chunk)):
-                    row[i] = log_prior + log_density(values[i], mean, steepness, height)
-            best_classes(scores, votes[: len(chunk)], best)
-            truth = own_codes[start:]
+                    score = log_prior + log_density(values[i], mean, steepness, height)
+                    votes[i] = max(votes[i], own if score > best[i] else 0.0)
+                    best[i] = max(best[i], score)
             for i in range(len(chunk)):
-                values[i] = votes[i] == truth[i]
-            total += dot(values[: len(chunk)], own_weights[start:])
-        correct[j] = total
+                values[i] = 1.0 if votes[i] == truth[i] else 0.0
+            correct[j] += dot(values[: len(chunk)], own_weights)
     return correct
