@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from dask.utils import key_split
 from distributed import Client, default_client, get_task_stream
-from harness import PeakMemory, chosen
+from harness import PeakMemory, best_time, chosen
 from scale_tables import floats, genotype_list, genotype_shards, layout, planted, table_folder
 
 from dsub_dask import DeterministicSubspaceClassifier, ParquetSource
@@ -176,13 +176,20 @@ def growth() -> None:
             verdict(f"{estimator}, ten times the columns", columns / base, most=12)
 
 
+def plain_loop(_: int) -> None:
+    sum(range(10**8))
+
+
 def speedup() -> None:
-    n_rows = 100_000 // SHRINK
-    folder, seconds = table_folder(floats, n_rows, 1000), []
-    for count in (1, 2):
-        with workers(count):
-            seconds.append(measure(f"{n_rows:,} x 1,000, tree", folder, classifier("tree")).seconds)
-    verdict("two workers against one", seconds[0] / seconds[1], least=1.7)
+    """A loop that shares nothing shows what a second core is worth on this machine."""
+    for n_rows in (25_000 // SHRINK, 100_000 // SHRINK):
+        folder, seconds, loops = table_folder(floats, n_rows, 1000), [], []
+        for count in (1, 2):
+            with workers(count) as client:
+                seconds.append(measure(f"{n_rows:,} x 1,000, tree", folder, classifier("tree")).seconds)
+                loops.append(best_time(lambda: client.gather(client.map(plain_loop, (0, 1), pure=False)))[0])
+        verdict("two workers against one", seconds[0] / seconds[1], least=1.7)
+        print(f"  => a plain loop gains {loops[0] / loops[1]:.2f}x")
 
 
 if __name__ == "__main__":
