@@ -17,7 +17,7 @@ def first_table(heading: str) -> tuple[list[str], list[list[str]]]:
 
 
 def main() -> None:
-    figure = Figure((10, 3.4), layout="constrained")
+    figure = Figure((11, 3.4), layout="constrained")
     accuracy, speed = figure.subplots(1, 2, width_ratios=(1, 2))
 
     header, (wide, *_) = first_table("Accuracy")
@@ -30,7 +30,7 @@ def main() -> None:
     ratios = {header[column]: [float(row[column]) for row in rows] for column in (1, 2)}
     for shift, (shape, heights) in zip((-0.2, 0.2), ratios.items(), strict=True):
         speed.bar_label(speed.bar(np.arange(len(rows)) + shift, heights, 0.4, label=shape), fontsize=7)
-    speed.set_xticks(range(len(rows)), [row[0] for row in rows])
+    speed.set_xticks(range(len(rows)), [row[0] for row in rows], fontsize=9)
     speed.set(title="Fit and predict, against BaggingClassifier", ylabel="times as fast")
     speed.legend(title="rows x columns", loc="upper center")
     figure.savefig(DOCS / "headline.png", dpi=90)
