@@ -28,7 +28,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import dsub_dask
 
-Data = tuple[pd.DataFrame, np.ndarray]
+type Data = tuple[pd.DataFrame, np.ndarray]
 
 MODELS = ("ours", "forest", "lightgbm", "logistic", "kbest")
 

@@ -60,5 +60,5 @@ def _shard_paths(folder: Path, part: str) -> list[Path]:
 def _is_demo_model(path: Path) -> bool:
     try:
         return not path.is_symlink() and "demo" in load_ensemble(path).notes
-    except (DsubError, OSError):
+    except DsubError, OSError:
         return False

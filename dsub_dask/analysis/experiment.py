@@ -24,6 +24,7 @@ from dsub_dask.model.file import replacing
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.progress import progress_bar
 from dsub_dask.pipeline.study import DS, FOREST, N_FOLDS, RANDOM, Cell, Experiment, Unit
+lazy from dsub_dask.analysis.study_output import write_study
 
 PAPER_LEARNERS = ("tree", "nb", "knn", "svm", "parzen", "kde", "gmm")
 PAPER_SIZES = tuple(range(5, 51, 5))
@@ -106,8 +107,6 @@ def study(
                 known = store.read(unit)
                 rows += [(name, unit.learner, unit.fold, *cell, 100 * known[cell]) for cell in unit.cells]
 
-    from dsub_dask.analysis.study_output import write_study
-
     accuracy = pd.DataFrame(rows, columns=["dataset", "learner", "fold", *Cell._fields, "accuracy"])
     settings = grid | {"max_features": max_features, "max_rows": max_rows}
     result = Study(accuracy, pd.DataFrame(facts).drop(columns="digest"), settings)
@@ -149,7 +148,7 @@ class _Store:
             return {
                 Cell(*cell): float(accuracy) for *cell, accuracy in json.loads(self._path(unit).read_bytes())
             }
-        except (FileNotFoundError, TypeError, ValueError):  # A damaged unit is computed again.
+        except FileNotFoundError, TypeError, ValueError:  # A damaged unit is computed again.
             return {}
 
     def remainder(self, unit: Unit) -> Unit:

@@ -3,7 +3,7 @@
 Their size does not grow with the number of features, members or classes.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,9 +15,7 @@ from dsub_dask.analysis.drawing import ACCENT, COLOUR, name_ticks, new_figure, p
 from dsub_dask.analysis.study_plots import plot_accuracy_by_alpha, plot_accuracy_by_dataset, plot_wins
 from dsub_dask.errors import DsubError
 from dsub_dask.model.ensemble import Ensemble
-
-if TYPE_CHECKING:
-    from dsub_dask.analysis.metrics import Evaluation
+lazy from dsub_dask.analysis.metrics import Evaluation
 
 __all__ = [
     "plot_accuracy_by_alpha",
@@ -136,7 +134,7 @@ def plot_search(model: Any) -> Figure:
     return figure
 
 
-def plot_confusion(evaluation: "Evaluation", top: int = 40) -> Figure:
+def plot_confusion(evaluation: Evaluation, top: int = 40) -> Figure:
     """The confusion matrix of the `top` most common classes, shaded by the share of each true class."""
     classes, counts = evaluation.commonest(top)
     totals = np.array([evaluation.per_class["rows"][evaluation.classes.index(label)] for label in classes])

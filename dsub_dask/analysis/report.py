@@ -3,7 +3,7 @@
 import base64
 import os
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -15,16 +15,14 @@ from dsub_dask.analysis.file_kinds import file_kind
 from dsub_dask.errors import DsubError
 from dsub_dask.model.file import PathLike, replacing
 from dsub_dask.model.summary import summarise
-
-if TYPE_CHECKING:
-    from dsub_dask.analysis.metrics import Evaluation
+lazy from dsub_dask.analysis.metrics import Evaluation
 
 _LISTED_FEATURES = 20
 _LISTED_ROWS = 50
 _LONGEST_TEXT = 200
 
 
-def write_report(model: Any, path: PathLike, evaluation: "Evaluation | None" = None) -> None:
+def write_report(model: Any, path: PathLike, evaluation: Evaluation | None = None) -> None:
     """Write the page. It holds no script and loads nothing.
 
     Parameters

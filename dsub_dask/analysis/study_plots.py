@@ -1,7 +1,6 @@
 """The paper's three kinds of figure, with one panel for each learner."""
 
 import math
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,15 +8,13 @@ from matplotlib.ticker import MaxNLocator
 
 from dsub_dask.analysis.drawing import ACCENT, COLOUR, GREY, name_ticks, new_figure
 from dsub_dask.errors import check_choice
-
-if TYPE_CHECKING:
-    from dsub_dask.analysis.findings import Study
+lazy from dsub_dask.analysis.findings import Study
 
 _BASELINES = {"random": ("random subspaces", "black", "--"), "forest": ("random forest", GREY, ":")}
 _PANELS_ACROSS = 4
 
 
-def plot_accuracy_by_alpha(study: "Study") -> Figure:
+def plot_accuracy_by_alpha(study: Study) -> Figure:
     """The mean accuracy over data sets and k: a line for each measure, beside the baselines."""
     figure, panels = _panels(study, 3.2, 2.7)
     for learner, axes in panels.items():
@@ -32,7 +29,7 @@ def plot_accuracy_by_alpha(study: "Study") -> Figure:
     return figure
 
 
-def plot_accuracy_by_dataset(study: "Study", quality: str | None = None) -> Figure:
+def plot_accuracy_by_dataset(study: Study, quality: str | None = None) -> Figure:
     """Each data set's mean accuracy over k, at the learner's best-ranked alpha and at every other."""
     quality, names = _measure(study, quality), study.datasets["dataset"].tolist()
     best = study.findings[study.findings["quality"] == quality].set_index("learner")["best_alpha"]
@@ -57,7 +54,7 @@ def plot_accuracy_by_dataset(study: "Study", quality: str | None = None) -> Figu
     return figure
 
 
-def plot_wins(study: "Study", quality: str | None = None) -> Figure:
+def plot_wins(study: Study, quality: str | None = None) -> Figure:
     """The data sets on which DS beats random subspaces significantly, less those on which it loses."""
     quality = _measure(study, quality)
     tests = study.tests[study.tests["quality"] == quality]
@@ -81,13 +78,13 @@ def plot_wins(study: "Study", quality: str | None = None) -> Figure:
     return figure
 
 
-def _measure(study: "Study", quality: str | None) -> str:
+def _measure(study: Study, quality: str | None) -> str:
     measures = study.settings["measures"]
     return measures[0] if quality is None else check_choice("quality", quality, measures)
 
 
 def _panels(
-    study: "Study", width: float, height: float, sharey: bool = False
+    study: Study, width: float, height: float, sharey: bool = False
 ) -> tuple[Figure, dict[str, Axes]]:
     learners = study.settings["learners"]
     across, down = min(len(learners), _PANELS_ACROSS), math.ceil(len(learners) / _PANELS_ACROSS)

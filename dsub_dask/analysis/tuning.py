@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid, PredefinedSplit
+lazy from dask_ml.model_selection import GridSearchCV
 
 from dsub_dask.analysis.folding import DEFAULT_FOLDS, assign_folds, check_classifier, fit_rows, tally_rows
 from dsub_dask.analysis.metrics import Evaluation
@@ -138,8 +139,6 @@ class _OnRows(BaseEstimator):
 
 
 def _search(executor: Executor, trial: _Trial, folds: np.ndarray) -> dict[str, Any]:
-    from dask_ml.model_selection import GridSearchCV
-
     scheduler = "threads" if executor.is_local else None
     if isinstance(trial.training.dataset.table, ClusterTable):
         scheduler = "synchronous"  # No one task can read a Dask collection, so each fit uses the cluster.

@@ -6,15 +6,14 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from dsub_dask.errors import DsubError
-
-if TYPE_CHECKING:
-    from dsub_dask.data.source import ParquetSource
-    from dsub_dask.estimators.base import SubspaceClassifier
+lazy from dsub_dask.data.source import ParquetSource
+lazy from dsub_dask.estimators.base import SubspaceClassifier
+lazy from dsub_dask.estimators.loading import method_class
 
 Data = Annotated[
     list[str],
@@ -98,9 +97,7 @@ class StorageOptions:
             name: parsed[name] if isinstance(parsed[name], bool | dict) else value for name, value in pairs
         } or None
 
-    def source(self, data: list[str]) -> "ParquetSource":
-        from dsub_dask.data.source import ParquetSource
-
+    def source(self, data: list[str]) -> ParquetSource:
         return ParquetSource(data, storage_options=self.storage, key=self.key)
 
 
@@ -119,7 +116,7 @@ class ColumnOptions(StorageOptions):
         _option("--group", "--groups", metavar="COL", help="Rows with one value here stay in one fold."),
     ] = None
 
-    def source(self, data: list[str]) -> "ParquetSource":
+    def source(self, data: list[str]) -> ParquetSource:
         return dataclasses.replace(
             super().source(data), exclude=self.exclude or (), include=self.include or ()
         )
@@ -175,9 +172,7 @@ class ModelOptions:
         _option(metavar="NAME", help="rase: the first round's draw weights: uniform or a measure."),
     ] = None
 
-    def classifier(self, n_jobs: int, verbose: bool) -> "SubspaceClassifier":
-        from dsub_dask.estimators.loading import method_class
-
+    def classifier(self, n_jobs: int, verbose: bool) -> SubspaceClassifier:
         model = method_class(self.method)(n_jobs=n_jobs, verbose=verbose)
         given = {name: value for name, value in vars(self).items() if value is not None}
         for name in ("method", "param"):

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
 
 
 def printable(value: object) -> str:
@@ -45,10 +48,6 @@ class Output:
 
     @staticmethod
     def table(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-        from rich import box
-        from rich.console import Console
-        from rich.table import Column, Table
-
         columns = [Column(cell(name), overflow="fold") for name in header]
         table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
         for row in rows:

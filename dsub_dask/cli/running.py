@@ -7,10 +7,16 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
+lazy from multiprocessing import resource_tracker
 
 import typer
+lazy from dask.utils import parse_bytes
+lazy from distributed import Client, LocalCluster, Security
+lazy from distributed.comm.core import FatalCommClosedError
 
 from dsub_dask.errors import DsubError
+lazy from dsub_dask.pipeline.memory import free_memory
+lazy from dsub_dask.pipeline.workers import check_memory
 
 
 def _option(name: str, metavar: str, help: str, **limits: Any) -> Any:
@@ -65,8 +71,6 @@ class RunOptions:
                 raise DsubError("with TLS options, the address of --scheduler starts with tls://")
 
     def _start_cluster(self, n_workers: int, stack: contextlib.ExitStack) -> None:
-        from distributed import Client, LocalCluster
-
         memory = self._worker_memory(n_workers)
         with _interrupts_held():
             cluster = LocalCluster(
@@ -83,11 +87,6 @@ class RunOptions:
             stack.enter_context(Client(stack.enter_context(cluster)))
 
     def _worker_memory(self, n_workers: int) -> int:
-        from dask.utils import parse_bytes
-
-        from dsub_dask.pipeline.memory import free_memory
-        from dsub_dask.pipeline.workers import check_memory
-
         try:
             memory = parse_bytes(self.memory_limit) if self.memory_limit else free_memory() // n_workers
         except ValueError:
@@ -96,9 +95,6 @@ class RunOptions:
         return memory
 
     def _connect(self, address: str) -> Any:
-        from distributed import Client, Security
-        from distributed.comm.core import FatalCommClosedError
-
         files = {
             "tls_ca_file": self.tls_ca_file,
             "tls_client_cert": self.tls_cert,
@@ -139,8 +135,6 @@ def _interrupts_held() -> Iterator[None]:
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    from multiprocessing import resource_tracker
-
     resource_tracker.ensure_running()  # Starting it later would lift the mask.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:

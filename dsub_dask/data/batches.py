@@ -1,7 +1,6 @@
 """Read a Parquet table by rows, in memory that does not grow with their number."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +8,7 @@ import pyarrow as pa
 from dsub_dask.data.catalogue import Shard
 from dsub_dask.data.encoding import Block, BlockBuilder
 from dsub_dask.data.schema import common_storage
-
-if TYPE_CHECKING:
-    from dsub_dask.data.parquet import ParquetTable
+lazy from dsub_dask.data.parquet import ParquetTable
 
 BATCH_VALUES = 1 << 21
 BATCH_ROWS = 1 << 16
@@ -24,7 +21,7 @@ _JOINED_GROUPS_BYTES = 32 << 20
 
 
 def stream_shard(
-    table: "ParquetTable", shard: Shard, start: int, stop: int, positions: np.ndarray, kept: np.ndarray
+    table: ParquetTable, shard: Shard, start: int, stop: int, positions: np.ndarray, kept: np.ndarray
 ) -> Iterator[tuple[Block, pa.Table]]:
     """One pass over the rows of one file, decoding all the wanted columns side by side."""
     inputs = BlockBuilder(table.schema, positions, 0).columns
@@ -54,7 +51,7 @@ def stream_shard(
 
 
 def read_windows(
-    table: "ParquetTable",
+    table: ParquetTable,
     group_starts: np.ndarray,
     start: int,
     stop: int,

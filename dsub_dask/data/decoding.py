@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,7 @@ import pyarrow.parquet as pq
 from dsub_dask.data import int96
 from dsub_dask.data.files import DataFile
 from dsub_dask.methods.terms import run_starts
-
-if TYPE_CHECKING:
-    from dsub_dask.data.pages.chunks import ChunkIndex
+lazy from dsub_dask.data.pages.chunks import ChunkIndex
 
 # Our own decoder wins on chunks up to this long, once there are enough to repay loading it.
 _SHORT_CHUNK_ROWS = 2048
@@ -43,10 +41,10 @@ class Footer:
     group_starts: np.ndarray
     leaf_starts: np.ndarray
     idle: list[tuple[IO[bytes], pq.ParquetReader]] = field(default_factory=list)
-    _indexes: list["ChunkIndex"] = field(default_factory=list)
+    _indexes: list[ChunkIndex] = field(default_factory=list)
 
     @classmethod
-    def of(cls, reader: pq.ParquetReader) -> "Footer":
+    def of(cls, reader: pq.ParquetReader) -> Footer:
         metadata, schema = reader.metadata, reader.schema_arrow
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         leaves = np.ones(len(schema), np.int64)
@@ -76,9 +74,7 @@ class Footer:
     def suspect_times(self) -> list[int]:
         return int96.suspect_fields(self.metadata, self.schema, self.leaf_starts)
 
-    def chunk_index(self, stream: IO[bytes]) -> "ChunkIndex":
-        from dsub_dask.data.pages.chunks import ChunkIndex
-
+    def chunk_index(self, stream: IO[bytes]) -> ChunkIndex:
         if not self._indexes:
             size, n_columns = self.metadata.serialized_size, self.metadata.num_columns
             self._indexes[:] = [ChunkIndex.read(stream, size, len(self.groups), n_columns)]

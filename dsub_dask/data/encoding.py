@@ -153,7 +153,7 @@ class BlockBuilder:
         for batch in piece.to_batches() if isinstance(piece, pa.Table) else [piece]:
             try:
                 matrix = batch.to_tensor(self._values.dtype.kind == "f", row_major=False).to_numpy()
-            except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # Nulls, or a type that tensors lack.
+            except pa.ArrowTypeError, pa.ArrowNotImplementedError:  # Nulls, or a type that tensors lack.
                 return everything
             self._values[span, row : row + batch.num_rows] = matrix.T
             row += batch.num_rows

@@ -67,7 +67,7 @@ def find_files(source: ParquetSource) -> tuple[fsspec.AbstractFileSystem, list[D
         try:
             filesystem, path = _locate(url, options)
             root, infos = _expand(filesystem, path)
-        except (DsubError, ImportError):
+        except DsubError, ImportError:
             raise
         except Exception as error:  # Each file system has errors of its own, and some repeat a secret.
             cause = public_cause(error, options)

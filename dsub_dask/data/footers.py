@@ -11,6 +11,8 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
+lazy from distributed import default_client
+lazy from distributed.system import MEMORY_LIMIT
 
 from dsub_dask.data.credentials import public_cause
 from dsub_dask.data.decoding import Footer, OpenFile
@@ -159,9 +161,6 @@ def _check_footer_fits(file: DataFile, parsed_bytes: int) -> None:
 
 def reader_memory() -> int:
     """The least memory among this process and the active client's workers."""
-    from distributed import default_client
-    from distributed.system import MEMORY_LIMIT
-
     try:
         workers = default_client().scheduler_info(n_workers=-1)["workers"].values()
     except ValueError:  # No client.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy from sklearn.exceptions import DataConversionWarning
 
 from dsub_dask.data.schema import is_text
 from dsub_dask.errors import DsubError, check_number, suggest
@@ -35,8 +36,6 @@ def as_arrow(values: Any, what: str, n_rows: int) -> pa.ChunkedArray:
 
 def _vector(values: np.ndarray, what: str) -> np.ndarray:
     if values.ndim == 2 and values.shape[1] == 1 and what == "y":
-        from sklearn.exceptions import DataConversionWarning
-
         message = "A column-vector y was passed when a 1d array was expected"
         warnings.warn(message, DataConversionWarning, stacklevel=2)
         return values[:, 0]

@@ -89,7 +89,7 @@ def read_stamp(stream: IO[bytes]) -> Stamp | None:
     try:
         fields = json.loads(pq.read_metadata(stream).metadata[_STAMP_KEY])
         return Stamp(fields["run"], fields["name"], Counter(fields["tally"]))
-    except (pa.ArrowException, KeyError, TypeError, ValueError):
+    except pa.ArrowException, KeyError, TypeError, ValueError:
         return None
     except OSError as error:
         if error.errno is None and type(error) is OSError:  # How Arrow reports a damaged footer.

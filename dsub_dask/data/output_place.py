@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, Any, Self
+lazy import fcntl
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -174,8 +175,6 @@ def _covering(filesystem: fsspec.AbstractFileSystem, path: str) -> re.Pattern[st
 
 
 def _acquire(lock: IO[bytes]) -> bool:
-    import fcntl
-
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # A run that has just ended may have removed the file between our opening and locking it.

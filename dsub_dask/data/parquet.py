@@ -36,7 +36,7 @@ _TILE_BYTES = 64 << 20
 _SCAN_VALUES = 1 << 24
 
 # A piece of the wanted values: its file, its first place among the columns and among the rows.
-Piece = tuple[Shard, int, int, Any]
+type Piece = tuple[Shard, int, int, Any]
 
 
 class ParquetTable(Table):

@@ -8,7 +8,7 @@ from typing import Any
 
 from dsub_dask.data.credentials import public_url
 
-Location = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)

@@ -58,7 +58,7 @@ class Spills:
         self._lock = threading.Lock()
         _ALIVE[self._token] = self
 
-    def __reduce__(self) -> tuple[Callable[[str], "Spills"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str], Spills], tuple[str]]:
         return _spills_of, (self._token,)
 
     def of(self, column: int, tiles: Iterator[np.ndarray]) -> Spill:
@@ -69,7 +69,7 @@ class Spills:
             return self._columns[column]
 
 
-_ALIVE: "weakref.WeakValueDictionary[str, Spills]" = weakref.WeakValueDictionary()
+_ALIVE: weakref.WeakValueDictionary[str, Spills] = weakref.WeakValueDictionary()
 
 
 def _spills_of(token: str) -> Spills:

@@ -11,7 +11,7 @@ from dsub_dask.data.encoding import Block
 from dsub_dask.data.schema import Schema
 
 # Which rows to read: all, a run, or ascending row numbers without repeats.
-Rows = slice | np.ndarray | None
+type Rows = slice | np.ndarray | None
 
 
 class Table(ABC):

@@ -10,6 +10,7 @@ from dsub_dask.errors import DsubError, check_choice
 from dsub_dask.learners.base import Learner
 from dsub_dask.learners.table import LEARNERS, learner_class
 from dsub_dask.methods.quality import MEASURES, CustomMeasure, Measure
+lazy from dsub_dask.learners.wrapped.learner import Wrapped
 
 
 def as_learner(estimator: Any) -> Learner:
@@ -19,8 +20,6 @@ def as_learner(estimator: Any) -> Learner:
     elif isinstance(estimator, Learner):
         learner = replace(estimator)
     else:
-        from dsub_dask.learners.wrapped.learner import Wrapped
-
         learner = Wrapped(estimator)
     learner.check()
     return learner
@@ -33,7 +32,7 @@ def as_measure(quality: Any, classes: np.ndarray) -> Measure | np.ndarray:
         return CustomMeasure(quality, classes)
     try:
         scores = np.array(quality, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         scores = np.array(np.nan)
     if scores.ndim != 1 or np.isinf(scores).any():
         raise DsubError(

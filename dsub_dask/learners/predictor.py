@@ -12,7 +12,7 @@ import numpy as np
 from dsub_dask.errors import ModelFileError
 from dsub_dask.methods.terms import run_starts
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def join_arrays(parts: Sequence[Arrays]) -> Arrays:

@@ -1,26 +1,24 @@
 """Where each learner and predictor lives. They are imported on first use, so a run loads only its own."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 from dsub_dask.errors import check_choice
+lazy from dsub_dask.learners.base import Learner
+lazy from dsub_dask.learners.predictor import Predictor
 
-if TYPE_CHECKING:
-    from dsub_dask.learners.base import Learner
-    from dsub_dask.learners.predictor import Predictor
-
+# The classes' names in `dsub_dask.learners`.
 LEARNERS = {
-    "tree": "tree.learner:Tree",
-    "nb": "bayes.learner:NaiveBayes",
-    "knn": "neighbours.learner:KNN",
-    "parzen": "neighbours.learner:Parzen",
-    "kde": "neighbours.learner:KDE",
-    "svm": "linear.learner:SVM",
-    "ridge": "linear.learner:Ridge",
-    "logistic": "linear.learner:Logistic",
-    "lda": "linear.learner:LDA",
-    "qda": "gaussian.learner:QDA",
-    "gmm": "gaussian.learner:GMM",
+    "tree": "Tree",
+    "nb": "NaiveBayes",
+    "knn": "KNN",
+    "parzen": "Parzen",
+    "kde": "KDE",
+    "svm": "SVM",
+    "ridge": "Ridge",
+    "logistic": "Logistic",
+    "lda": "LDA",
+    "qda": "QDA",
+    "gmm": "GMM",
 }
 
 # A model file names its predictor by these keys.
@@ -33,9 +31,9 @@ FAMILIES = {
 }
 
 
-def learner_class(name: str) -> "type[Learner]":
-    return resolve_name(f"{__package__}.{LEARNERS[check_choice('estimator', name, LEARNERS)]}")
+def learner_class(name: str) -> type[Learner]:
+    return resolve_name(f"{__package__}:{LEARNERS[check_choice('estimator', name, LEARNERS)]}")
 
 
-def predictor_class(family: str) -> "type[Predictor]":
+def predictor_class(family: str) -> type[Predictor]:
     return resolve_name(f"{__package__}.{FAMILIES[family]}")

@@ -5,14 +5,12 @@ import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` on first use: without the GIL, cached on disk, with strict IEEE arithmetic.
 
     Strict arithmetic (no reordering, no fused multiply-add) gives the same bits on every CPU type.

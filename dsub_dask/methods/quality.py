@@ -40,7 +40,7 @@ class CustomMeasure:
         return scores
 
 
-Measure = str | CustomMeasure
+type Measure = str | CustomMeasure
 
 
 def measure_columns(

@@ -17,7 +17,7 @@ from dsub_dask.model.features import Features
 VOTINGS = ("hard", "soft")
 
 # The categories of each text feature, in sorted order, by position.
-Categories = dict[int, list[str]]
+type Categories = dict[int, list[str]]
 
 
 @dataclass(frozen=True, eq=False)

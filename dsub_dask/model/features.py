@@ -53,7 +53,7 @@ class Features:
             return positions
         return np.searchsorted(self.starts, positions, side="right") - 1
 
-    def take(self, columns: np.ndarray) -> "Features":
+    def take(self, columns: np.ndarray) -> Features:
         names = None if self.names is None else [self.names[column] for column in columns.tolist()]
         return Features(names, self.kinds[columns], self.lengths[columns])
 

@@ -21,7 +21,7 @@ from dsub_dask.model.archive import read_archive, write_archive
 from dsub_dask.model.ensemble import VOTINGS, Ensemble
 from dsub_dask.model.features import Features, Kind
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _MEMBERS = "members/"
 _NOTES: dict[str, Any] = {

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+lazy from dask.tokenize import tokenize
 
 from dsub_dask import __version__
 from dsub_dask.data.dataset import Dataset
@@ -37,8 +38,6 @@ class Checkpoint:
         """`parameters` are all that the stage's results depend on, beside the data."""
         if job.checkpoint is None:
             return cls()
-        from dask.tokenize import tokenize
-
         if job not in _data_keys:
             _data_keys[job] = _data_key(job)
         key = hashlib.sha256(_data_keys[job] + f"{__version__} {tokenize(*parameters)}".encode())

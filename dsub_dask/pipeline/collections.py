@@ -7,6 +7,8 @@ from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
+lazy import dask
+lazy import pandas as pd
 
 from dsub_dask.data.binding import bind
 from dsub_dask.data.collections import Extract, PartitionedTable, common_schema, stack_columns
@@ -69,8 +71,6 @@ def adopt(executor: Executor, X: Any, *vectors: Any) -> Any:
     """
     if not any(map(is_collection, (X, *vectors))):
         return X, *vectors
-    import dask
-
     lazy = [
         [dask.delayed(memory_table)(part) for part in _partitions(_whole_rows(X))] if is_collection(X) else []
     ]
@@ -112,8 +112,6 @@ def _whole_rows(X: Any) -> Any:
 
 def predict_lazily(ensemble: Ensemble, X: Any, wanted: str) -> Any:
     """A Dask array, or for a frame a series or frame with its index. `wanted` is as in `answer`."""
-    import dask
-
     X = _whole_rows(X)
     model = dask.delayed(ensemble, traverse=False)  # One copy in the graph, not one for each partition.
     is_array = hasattr(X, "chunks")
@@ -147,8 +145,6 @@ def _predict_frame(frame: Any, ensemble: Ensemble, wanted: str) -> Any:
 
 
 def _with_index(values: np.ndarray, index: Any, ensemble: Ensemble, wanted: str) -> Any:
-    import pandas as pd
-
     if values.ndim == 1:
         return pd.Series(values, index, dtype="str" if values.dtype.kind in "OU" else None, name="prediction")
     return pd.DataFrame(values, index, columns=ensemble.classes.tolist() if wanted == "shares" else None)

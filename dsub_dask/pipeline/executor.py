@@ -10,19 +10,23 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+lazy import dask.threaded
+lazy from dask.system import CPU_COUNT
+
 from dsub_dask.errors import DsubError
 from dsub_dask.methods.threads import one_blas_thread
 from dsub_dask.pipeline.memory import USABLE_SHARE, free_memory
 from dsub_dask.pipeline.progress import noting_compilation, progress_bar
+lazy from dsub_dask.pipeline.cluster import cluster_executor
 
 # A value that may live on a worker. As a task's argument, alone or in a list, it arrives as the value.
-Handle = Any
+type Handle = Any
 
 # A task's arguments, or a function that makes them just before the task is handed out.
-Call = tuple | Callable[[], tuple]
+type Call = tuple | Callable[[], tuple]
 
-Pick = Callable[[Any], Any]
-Receiver = Callable[[int, Any], None]
+type Pick = Callable[[Any], Any]
+type Receiver = Callable[[int, Any], None]
 
 
 class Executor(ABC):
@@ -124,8 +128,6 @@ class ThreadExecutor(Executor):
         receive: Receiver | None = None,
         pick: Pick | None = None,
     ) -> list[Handle]:
-        import dask.threaded
-
         keys = task_keys(function, len(calls))
         bar = progress_bar(title or "", len(calls), self.verbose and title is not None)
         pool = ThreadPoolExecutor(min(self.threads, at_once or self.threads))
@@ -162,8 +164,6 @@ def thread_count(n_jobs: int | None) -> int:
         return 1
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise DsubError(f"n_jobs must be a number of threads, or -1 for all cores, not {n_jobs!r}")
-    from dask.system import CPU_COUNT
-
     return int(n_jobs) if n_jobs > 0 else max(1, CPU_COUNT + 1 + int(n_jobs))
 
 
@@ -172,8 +172,6 @@ def open_executor(n_jobs: int | None = -1, verbose: bool = False) -> Iterator[Ex
     threads = thread_count(n_jobs)
     executor: Executor | None = None
     if "distributed" in sys.modules:  # Otherwise there is no client, and importing it is slow.
-        from dsub_dask.pipeline.cluster import cluster_executor
-
         executor = cluster_executor(verbose)
     with (
         contextlib.closing(executor or ThreadExecutor(threads, verbose)) as chosen,

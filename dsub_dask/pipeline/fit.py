@@ -16,7 +16,7 @@ from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.members import train_members, what_to_keep
 from dsub_dask.pipeline.survey import Survey, survey_features
 
-Chooser = Callable[[np.ndarray], Sequence[np.ndarray] | np.ndarray]
+type Chooser = Callable[[np.ndarray], Sequence[np.ndarray] | np.ndarray]
 
 
 def fit_ensemble(

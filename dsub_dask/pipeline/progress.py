@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 
 from numba.core import event
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 
 class _CompilingNote(event.Listener):
@@ -32,9 +34,6 @@ def progress_bar(title: str, total: int, shown: bool) -> Iterator[Callable[[], N
     if not shown:
         yield lambda: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
     columns = (TextColumn("{task.description:<18}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total)

@@ -49,7 +49,7 @@ class SampleSurvey:
 
 
 # What a block's task returns: its survey, and the sample's values of its usable features if they are kept.
-SampleBlock = tuple[SampleSurvey, Columns | None]
+type SampleBlock = tuple[SampleSurvey, Columns | None]
 
 
 def survey_sample(

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+lazy from sklearn.ensemble import RandomForestClassifier
 
 from dsub_dask.data.dataset import Dataset, Training
 from dsub_dask.data.screening import screen
@@ -202,8 +203,6 @@ def _member_votes(learner: Learner, members: list[Member], train: Half, test: Ha
 def _forest_predictions(cells: list[Cell], unit: Unit, train: Half, test: Half) -> dict[Cell, np.ndarray]:
     if not cells:
         return {}
-    from sklearn.ensemble import RandomForestClassifier
-
     forest, predicted = RandomForestClassifier(random_state=unit.fold, warm_start=True), {}
     for cell in sorted(cells, key=attrgetter("k")):
         forest.set_params(n_estimators=cell.k).fit(train.columns.values.T, train.target.codes)

@@ -105,7 +105,7 @@ def test_damaged_pages_are_declined_or_read_as_pyarrow_reads_them():
         n_declined += ours is None
         try:
             theirs = by_pyarrow(bytes(damaged))
-        except (OSError, pa.ArrowException):
+        except OSError, pa.ArrowException:
             theirs = by_pyarrow(content)  # Only a part that we do not use, such as statistics, may differ.
         if ours is not None:
             assert_array_equal(ours, theirs)

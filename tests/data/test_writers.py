@@ -209,7 +209,7 @@ def test_the_formats_own_test_files_give_pyarrows_values(real_data):
     for path in paths:
         try:
             expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             with pytest.raises(DsubError, match=path.name):
                 all_values(path)
             continue

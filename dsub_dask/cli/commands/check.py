@@ -4,11 +4,14 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
+lazy from dask.utils import format_bytes
 
 from dsub_dask.cli.options import ColumnOptions, Data
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
+lazy from dsub_dask.analysis import checking
+lazy from dsub_dask.estimators.loading import load
 
 _LISTED = 20
 
@@ -26,9 +29,6 @@ def check(
     ] = None,
 ) -> None:
     """Describe Parquet data, and list what would stop a fit or a scoring run."""
-    from dsub_dask.analysis import checking
-    from dsub_dask.estimators.loading import load
-
     source, reserved = columns.source(data), filter(None, (columns.sample_weight, columns.group))
     source = replace(source, exclude=[*source.exclude, *reserved])
     fitted = None if model is None else load(model, columns.storage)
@@ -41,8 +41,6 @@ def check(
 
 
 def _show(report: dict[str, Any], out: Output) -> None:
-    from dask.utils import format_bytes
-
     counts = {
         "files": report["n_files"],
         "row groups": report["n_row_groups"],

@@ -11,6 +11,7 @@ import typer
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.cli.summary import show_model
+lazy from dsub_dask.analysis.demo import run_demo, write_demo_data
 
 _WORKERS = 2
 
@@ -24,8 +25,6 @@ def demo(
     ] = None,
 ) -> None:
     """Run the whole job on real data: write Parquet shards, fit on a local cluster, save, score."""
-    from dsub_dask.analysis.demo import run_demo, write_demo_data
-
     if running.workers is None and running.scheduler is None:
         running = replace(running, workers=_WORKERS)
     with contextlib.ExitStack() as stack:

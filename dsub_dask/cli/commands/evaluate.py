@@ -1,6 +1,6 @@
 """`dsub-dask evaluate`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -8,9 +8,12 @@ from dsub_dask.cli.options import ColumnOptions, Label, ModelOptions, Report
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
-
-if TYPE_CHECKING:
-    from dsub_dask.analysis.metrics import Evaluation
+lazy from dsub_dask.analysis import evaluation
+lazy from dsub_dask.analysis.file_kinds import file_kind
+lazy from dsub_dask.analysis.findings import records
+lazy from dsub_dask.analysis.metrics import Evaluation
+lazy from dsub_dask.analysis.report import check_report_path, write_report
+lazy from dsub_dask.estimators.loading import load
 
 _LISTED_CLASSES = 30
 _MATRIX_CLASSES = 10
@@ -37,17 +40,11 @@ def evaluate(
     report: Report = None,
 ) -> None:
     """Test a saved model on labelled data, or cross-validate the options of a fit."""
-    from dsub_dask.analysis import evaluation
-    from dsub_dask.analysis.file_kinds import file_kind
-    from dsub_dask.estimators.loading import load
-
     if model is None and file_kind(data[0], columns.storage) == "model":
         model, *data = data
     if not data:
         raise DsubError(f"{model} is a model file; give the labelled data after it")
     if report is not None:
-        from dsub_dask.analysis.report import check_report_path, write_report
-
         check_report_path(report)
     if model is None:
         classifier = parameters.classifier(running.n_jobs, verbose=False)
@@ -78,9 +75,7 @@ def evaluate(
         _show(result, out)
 
 
-def _show(result: "Evaluation", out: Output) -> None:
-    from dsub_dask.analysis.findings import records
-
+def _show(result: Evaluation, out: Output) -> None:
     facts, folds = (
         {"rows": f"{result.n_rows:,}", "majority class": result.baseline["class"]},
         result.fold_accuracy,

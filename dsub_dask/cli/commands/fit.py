@@ -11,6 +11,8 @@ from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.cli.summary import note_cautions, show_model
 from dsub_dask.errors import DsubError
+lazy from dsub_dask.analysis.report import write_report
+lazy from dsub_dask.model.summary import summarise
 
 
 def fit(
@@ -27,16 +29,12 @@ def fit(
     report: Report = None,
 ) -> None:
     """Fit an ensemble on Parquet data, and save it."""
-    from dsub_dask.model.summary import summarise
-
     _check_destination(output)
     model = parameters.classifier(running.n_jobs, verbose=not out.quiet)
     with running.connected():
         model.fit(columns.source(data), label, columns.sample_weight, columns.group, checkpoint=checkpoint)
     model.save(output, columns.storage)
     if report is not None:
-        from dsub_dask.analysis.report import write_report
-
         write_report(model, report)
     summary = {"model": output} | summarise(model.ensemble_) | {"left_out": model.left_out_}
     note_cautions(summary, out)

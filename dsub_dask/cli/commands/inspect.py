@@ -7,6 +7,9 @@ import typer
 from dsub_dask.cli.options import ModelPath, Report, StorageOptions
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.summary import note_cautions, show_model
+lazy from dsub_dask.analysis.report import write_report
+lazy from dsub_dask.model.file import load_ensemble
+lazy from dsub_dask.model.summary import summarise
 
 
 def inspect(
@@ -17,13 +20,8 @@ def inspect(
     report: Report = None,
 ) -> None:
     """Show what a model file holds."""
-    from dsub_dask.model.file import load_ensemble
-    from dsub_dask.model.summary import summarise
-
     ensemble = load_ensemble(model, storage.storage)
     if report is not None:
-        from dsub_dask.analysis.report import write_report
-
         write_report(ensemble, report)
     summary = {"model": model} | summarise(ensemble, top)
     note_cautions(summary, out)

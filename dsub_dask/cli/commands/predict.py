@@ -7,6 +7,7 @@ import typer
 from dsub_dask.cli.options import Data, ModelPath, StorageOptions
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
+lazy from dsub_dask.pipeline.score import score_parquet
 
 _LISTED = 20
 
@@ -38,8 +39,6 @@ def predict(
     resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
 ) -> None:
     """Score Parquet data with a model file, and write the predictions as Parquet."""
-    from dsub_dask.pipeline.score import score_parquet
-
     with running.connected():
         summary = score_parquet(
             model,

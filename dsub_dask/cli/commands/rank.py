@@ -8,6 +8,9 @@ from dsub_dask.cli.options import ColumnOptions, Data, Label, ModelOptions
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
+lazy from dsub_dask.analysis import ranking
+lazy from dsub_dask.analysis.findings import records
+lazy from dsub_dask.data.export import check_export, export_frame
 
 _LISTED = 20
 
@@ -33,10 +36,6 @@ def rank(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")] = False,
 ) -> None:
     """Rank all features by quality or, with another --method, by that model's importances."""
-    from dsub_dask.analysis import ranking
-    from dsub_dask.analysis.findings import records
-    from dsub_dask.data.export import check_export, export_frame
-
     source = columns.source(data)
     if output is not None:
         check_export(output, source, overwrite)

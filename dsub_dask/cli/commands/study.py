@@ -8,6 +8,9 @@ from dsub_dask.cli.options import StorageOptions, parse_value
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
+lazy from dsub_dask.analysis import experiment
+lazy from dsub_dask.analysis.findings import TITLES, records
+lazy from dsub_dask.analysis.study_output import formatted
 
 
 def _listed(*names: str, help: str) -> Any:
@@ -37,10 +40,6 @@ def study(
     ] = None,
 ) -> None:
     """Run the paper's experiment: DS against random subspaces and random forest, by 5x2 cross-validation."""
-    from dsub_dask.analysis import experiment
-    from dsub_dask.analysis.findings import TITLES, records
-    from dsub_dask.analysis.study_output import formatted
-
     if storage.key is not None:
         raise DsubError("--key does not apply to a study, which takes each file as one data set")
     lists = {"learners": learners, "measures": measures, "n_estimators": n_estimators, "alphas": alphas}

@@ -9,6 +9,8 @@ from dsub_dask.cli.options import ColumnOptions, Data, Label, ModelOptions, pars
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.cli.summary import note_cautions
+lazy from dsub_dask.analysis import tuning
+lazy from dsub_dask.model.summary import summarise
 
 
 def tune(
@@ -36,9 +38,6 @@ def tune(
     ] = "accuracy",
 ) -> None:
     """Cross-validate every combination in a grid of parameters."""
-    from dsub_dask.analysis import tuning
-    from dsub_dask.model.summary import summarise
-
     if output is not None:
         _check_destination(output)
     values = _parse_grid(grid)

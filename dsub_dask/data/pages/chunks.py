@@ -98,7 +98,7 @@ class ChunkIndex:
             return None
         try:
             content = pa.decompress(packed, size, _CODECS[codec], asbytes=True) if size else b""
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             return None
         out, unpacked = np.empty((len(columns), n_rows)), np.frombuffer(content, np.uint8)
         whole = values.decode_pages(

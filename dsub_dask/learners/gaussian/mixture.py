@@ -14,7 +14,7 @@ _CHUNK_ROWS = 1024
 _PARTS = 64
 
 # Means and steepness, of shape (t, C); priors and log heights, of shape (C,).
-Mixture = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+type Mixture = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel

@@ -24,7 +24,7 @@ _BOX_REACH = 8.5
 _SAFE_MARGIN = 1e-9
 
 # (values, rows, codes, weights, scale, queries, extent, n_classes) -> votes
-LineVotes = Callable[
+type LineVotes = Callable[
     [np.ndarray, np.ndarray, np.ndarray, np.ndarray, float, np.ndarray, float, int], np.ndarray
 ]
 

@@ -20,11 +20,11 @@ _FLOAT32_ROUNDING = 2.0**-24
 _UNDERFLOW_SLACK = 1e-20
 
 # What one member's exact distances are taken from: (points, scale, its terms, queries).
-Space = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+type Space = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 # For each query of one member: the listed rows, the floor of each one's estimate, how many are listed,
 # and a heap of the k lowest ceilings so far.
-Shortlists = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+type Shortlists = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def shortlist_bytes(n_neighbors: int) -> int:
