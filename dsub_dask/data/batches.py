@@ -33,7 +33,7 @@ def stream_shard(
     schema = table.own_schema(kept)
     fits = 8 * width * int(np.diff(shard.group_starts).max(initial=0)) <= WINDOW_BYTES // 2
     with table.footers.open(shard.file, coalesce=fits) as opened:
-        for groups, row, end in opened.footer.group_runs(batch_rows):
+        for groups, row, end in shard.group_runs(batch_rows):
             if end <= start or row >= stop:
                 continue
             for batch in opened.decode(shard.fields[columns], groups, batch_rows):

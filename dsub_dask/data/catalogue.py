@@ -1,6 +1,6 @@
 """What a set of Parquet files holds: the columns, their types, and which file has which values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +23,28 @@ class Shard:
     fields : int64 array
         For each of the table's columns from `first_column` on, its place among the file's fields.
         Files of one layout share the array.
+    short_columns : int
+        As in `Footer`.
     """
 
     file: DataFile
     group_starts: np.ndarray
     fields: np.ndarray
+    short_columns: int
     first_row: int = 0
     first_column: int = 0
 
     @property
     def n_rows(self) -> int:
         return int(self.group_starts[-1])
+
+    def group_runs(self, most_rows: int) -> Iterator[tuple[range, int, int]]:
+        """Consecutive row groups, joined while they are small, with their first row and their end."""
+        starts, first = self.group_starts, 0
+        while first < len(starts) - 1:
+            stop = max(first + 1, int(np.searchsorted(starts, starts[first] + most_rows, side="right")) - 1)
+            yield range(first, stop), int(starts[first]), int(starts[stop])
+            first = stop
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from dsub_dask.data import int96
 from dsub_dask.data.files import DataFile
 from dsub_dask.methods.terms import run_starts
-lazy from dsub_dask.data.pages.chunks import ChunkIndex
 
 # Our own decoder wins on chunks up to this long, once there are enough to repay loading it.
 _SHORT_CHUNK_ROWS = 2048
@@ -41,7 +40,6 @@ class Footer:
     group_starts: np.ndarray
     leaf_starts: np.ndarray
     idle: list[tuple[IO[bytes], pq.ParquetReader]] = field(default_factory=list)
-    _indexes: list[ChunkIndex] = field(default_factory=list)
 
     @classmethod
     def of(cls, reader: pq.ParquetReader) -> Footer:
@@ -66,33 +64,21 @@ class Footer:
         return self.metadata.num_columns * per_column
 
     @property
-    def has_short_chunks(self) -> bool:
-        is_flat, n_chunks = self.metadata.num_columns == len(self.schema), len(self.schema) * len(self.groups)
-        return is_flat and n_chunks >= _MANY_CHUNKS and np.diff(self.group_starts).max() <= _SHORT_CHUNK_ROWS
+    def short_columns(self) -> int:
+        """The number of columns if `pages` should decode their chunks, else 0."""
+        n_columns = len(self.schema)
+        suits = self.metadata.num_columns == n_columns and n_columns * len(self.groups) >= _MANY_CHUNKS
+        return n_columns if suits and np.diff(self.group_starts).max() <= _SHORT_CHUNK_ROWS else 0
 
     @cached_property
     def suspect_times(self) -> list[int]:
         return int96.suspect_fields(self.metadata, self.schema, self.leaf_starts)
-
-    def chunk_index(self, stream: IO[bytes]) -> ChunkIndex:
-        if not self._indexes:
-            size, n_columns = self.metadata.serialized_size, self.metadata.num_columns
-            self._indexes[:] = [ChunkIndex.read(stream, size, len(self.groups), n_columns)]
-        return self._indexes[0]
 
     def leaves(self, fields: np.ndarray) -> list[int]:
         starts = self.leaf_starts
         if starts[-1] == len(starts) - 1:
             return fields.tolist()
         return [leaf for field in fields.tolist() for leaf in range(starts[field], starts[field + 1])]
-
-    def group_runs(self, most_rows: int) -> Iterator[tuple[range, int, int]]:
-        """Consecutive row groups, joined while they are small, with their first row and their end."""
-        starts, first = self.group_starts, 0
-        while first < len(starts) - 1:
-            stop = max(first + 1, int(np.searchsorted(starts, starts[first] + most_rows, side="right")) - 1)
-            yield range(first, stop), int(starts[first]), int(starts[stop])
-            first = stop
 
 
 @dataclass(eq=False)
@@ -101,9 +87,16 @@ class OpenFile:
 
     file: DataFile
     stream: IO[bytes]
-    footer: Footer
-    open_reader: Callable[[], pq.ParquetReader]
+    load_footer: Callable[[], tuple[Footer, pq.ParquetReader | None]]
+    open_reader: Callable[[pq.FileMetaData], pq.ParquetReader]
     reader: pq.ParquetReader | None
+
+    @cached_property
+    def footer(self) -> Footer:
+        """Parsed only on demand: short chunks of numbers are read without it."""
+        footer, reader = self.load_footer()
+        self.reader = self.reader or reader
+        return footer
 
     def partition_keys(self) -> list[str]:
         """The partition columns that the file does not hold itself."""
@@ -118,7 +111,7 @@ class OpenFile:
         suspects = np.flatnonzero(np.isin(fields, footer.suspect_times)) if footer.suspect_times else ()
         if n_left <= 0:
             return
-        self.reader = self.reader or self.open_reader()
+        self.reader = self.reader or self.open_reader(footer.metadata)
         for batch in self.reader.iter_batches(batch_rows, groups, column_indices=leaves, use_threads=False):
             batch.validate()  # A damaged file can give columns of different lengths.
             for place in constants.tolist():
@@ -133,18 +126,6 @@ class OpenFile:
             yield batch
         if n_left:
             raise pa.ArrowInvalid("its columns do not have the number of rows that its footer states")
-
-    def decode_numbers(self, fields: np.ndarray, groups: range) -> np.ndarray | None:
-        """Numeric `fields` as float64 of shape (fields, rows); None where `decode` has to do it."""
-        footer = self.footer
-        if not footer.has_short_chunks or fields.max() >= len(footer.schema):
-            return None
-        index, sizes, parts = footer.chunk_index(self.stream), np.diff(footer.group_starts).tolist(), []
-        for group in filter(sizes.__getitem__, groups):
-            if (part := index.decode(self.stream, group, sizes[group], fields)) is None:
-                return None
-            parts.append(part)
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def chunks(self, field: int, batch_rows: int = 1 << 16) -> Iterator[pa.Array]:
         """One whole field."""

@@ -8,17 +8,20 @@ from functools import partial
 from typing import Any
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 lazy from distributed import default_client
 lazy from distributed.system import MEMORY_LIMIT
 
+from dsub_dask.data.catalogue import Shard
 from dsub_dask.data.credentials import public_cause
 from dsub_dask.data.decoding import Footer, OpenFile
 from dsub_dask.data.files import DataFile, file_identity
 from dsub_dask.errors import DsubError
 from dsub_dask.limits import MAX_FOOTER_SHARE
+lazy from dsub_dask.data.pages.chunks import ChunkIndex
 
 CACHE_BYTES = 256 << 20
 
@@ -34,19 +37,37 @@ _LOCAL_BUFFER_BYTES = 1 << 16
 _REMOTE_BUFFER_BYTES = 2 << 20
 
 
-class Footers:
-    """The files of one file system, with a cache of footers that is bounded in bytes and never pickled.
+class _Cache[Entry: (Footer, ChunkIndex)]:
+    """Entries by path, bounded in bytes.
 
-    With `cyclic`, every task walks all the files in order, so the oldest footer is the next one needed
+    With `cyclic`, every task walks all the files in order, so the oldest entry is the next one needed
     and the newest is the one to drop.
     """
+
+    def __init__(self, most_bytes: int, cyclic: bool) -> None:
+        self.most_bytes, self.cyclic, self.nbytes = most_bytes, cyclic, 0
+        self.entries: OrderedDict[str, Entry] = OrderedDict()
+        self.lock = threading.Lock()  # Threads that each parsed the same footer would multiply its memory.
+
+    def make_room(self, n_bytes: int) -> None:
+        while self.entries and self.nbytes + n_bytes > self.most_bytes:
+            self.nbytes -= self.entries.popitem(last=self.cyclic)[1].nbytes
+
+    def add(self, path: str, entry: Entry) -> Entry:
+        self.make_room(entry.nbytes)
+        self.entries[path] = entry
+        self.nbytes += entry.nbytes
+        return entry
+
+
+class Footers:
+    """The files of one file system, with caches of what their footers say that are never pickled."""
 
     def __init__(self, filesystem: fsspec.AbstractFileSystem, cyclic: bool = True) -> None:
         self.filesystem, self.cyclic = filesystem, cyclic
         self.is_local = isinstance(filesystem, LocalFileSystem)
-        self.cached_bytes = 0
-        self._cache: OrderedDict[str, Footer] = OrderedDict()
-        self._lock = threading.Lock()
+        self.parsed: _Cache[Footer] = _Cache(CACHE_BYTES, cyclic)
+        self._indexes: _Cache[ChunkIndex] = _Cache(CACHE_BYTES // 4, cyclic)
 
     def __reduce__(self) -> tuple[type, tuple]:
         return type(self), (self.filesystem, self.cyclic)
@@ -61,17 +82,17 @@ class Footers:
         buffer_bytes = _LOCAL_BUFFER_BYTES if self.is_local else _REMOTE_BUFFER_BYTES
         try:
             with contextlib.ExitStack() as stack:
-                stream, reader, footer = self._idle_reader(file) or (self._stream(file.path), None, None)
+                stream, reader = self._idle_reader(file) or (self._stream(file.path), None)
                 stack.enter_context(stream)
                 options = {"pre_buffer": coalesce, "buffer_size": 0 if coalesce else buffer_bytes}
-                footer, reader = (footer, reader) if footer else self._footer(file, stream, options)
+                open_reader = partial(_open_reader, stream, options)
                 opened = OpenFile(
-                    file, stream, footer, partial(_open_reader, stream, footer.metadata, options), reader
+                    file, stream, partial(self._footer, file, stream, options), open_reader, reader
                 )
                 yield opened
-                if self.is_local and opened.reader and len(footer.schema) >= _WIDE_COLUMNS:
+                if self.is_local and opened.reader and len(opened.footer.schema) >= _WIDE_COLUMNS:
                     stack.pop_all()
-                    footer.idle.append((stream, opened.reader))
+                    opened.footer.idle.append((stream, opened.reader))
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -82,10 +103,19 @@ class Footers:
             ) from None
         self._check_unchanged(file)
 
-    def _idle_reader(self, file: DataFile) -> tuple[Any, pq.ParquetReader, Footer] | None:
+    def chunk_index(self, shard: Shard, stream: Any) -> ChunkIndex:
+        """Far smaller than the parsed footer, and far quicker to make."""
+        with self._indexes.lock:
+            if (index := self._indexes.entries.get(shard.file.path)) is not None:
+                return index
+            size, group_rows = _stored_footer_bytes(shard.file, stream), np.diff(shard.group_starts)
+            return self._indexes.add(
+                shard.file.path, ChunkIndex.read(stream, size, group_rows, shard.short_columns)
+            )
+
+    def _idle_reader(self, file: DataFile) -> tuple[Any, pq.ParquetReader] | None:
         with contextlib.suppress(KeyError, IndexError):
-            footer = self._cache[file.path]
-            return *footer.idle.pop(), footer
+            return self.parsed.entries[file.path].idle.pop()
         return None
 
     def _stream(self, path: str) -> Any:
@@ -95,24 +125,16 @@ class Footers:
 
     def _footer(self, file: DataFile, stream: Any, options: dict) -> tuple[Footer, pq.ParquetReader | None]:
         """The file's footer, with the reader that parsed it if that had to be done now."""
-        if (footer := self._cache.get(file.path)) is None:
+        if (footer := self.parsed.entries.get(file.path)) is None:
             parsed_bytes = _PARSED_PER_STORED_BYTE * _stored_footer_bytes(file, stream)
             if parsed_bytes > CACHE_BYTES:
                 _check_footer_fits(file, parsed_bytes)
-            with self._lock:  # Threads that each parsed the same footer would multiply its memory.
-                if (footer := self._cache.get(file.path)) is None:
-                    self._make_room(parsed_bytes)
-                    reader = _open_reader(stream, None, options)
-                    footer = Footer.of(reader)
-                    self._make_room(footer.nbytes)
-                    self._cache[file.path] = footer
-                    self.cached_bytes += footer.nbytes
-                    return footer, reader
+            with self.parsed.lock:
+                if (footer := self.parsed.entries.get(file.path)) is None:
+                    self.parsed.make_room(parsed_bytes)
+                    reader = _open_reader(stream, options, None)
+                    return self.parsed.add(file.path, Footer.of(reader)), reader
         return footer, None
-
-    def _make_room(self, n_bytes: int) -> None:
-        while self._cache and self.cached_bytes + n_bytes > CACHE_BYTES:
-            self.cached_bytes -= self._cache.popitem(last=self.cyclic)[1].nbytes
 
     def _check_unchanged(self, file: DataFile) -> None:
         self.filesystem.invalidate_cache(file.path)
@@ -124,7 +146,7 @@ class Footers:
             raise DsubError(f"{file.name} changed during the run; start again once it is complete") from None
 
 
-def _open_reader(stream: Any, metadata: pq.FileMetaData | None, options: dict) -> pq.ParquetReader:
+def _open_reader(stream: Any, options: dict, metadata: pq.FileMetaData | None) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     reader.open(
         stream,

@@ -46,7 +46,9 @@ def join_files(footers: Footers, files: list[DataFile], key: str) -> Catalogue:
                         f"{owner.file.name}; give each its own name, or exclude it"
                     )
         fields, first_column = np.flatnonzero(is_new), len(columns)
-        shards.append(Shard(file, footer.group_starts, fields, first_column=first_column))
+        shards.append(
+            Shard(file, footer.group_starts, fields, footer.short_columns, first_column=first_column)
+        )
         schemas.append(schema.pick(fields))
         types.append(own_types[fields])
         columns.update((names[field], first_column + at) for at, field in enumerate(fields.tolist()))

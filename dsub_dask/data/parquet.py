@@ -182,11 +182,13 @@ class ParquetTable(Table):
             plain = (self.schema.kinds[held] == Kind.NUMBER) & (lengths == 0) & as_numbers
             with self.footers.open(shard.file, coalesce=not lengths.any()) as opened:
                 fields = shard.fields[held - shard.first_column]
-                for first, row, piece in self._file_pieces(opened, fields, lengths, plain, wanted):
+                plain &= fields < shard.short_columns
+                for first, row, piece in self._file_pieces(shard, opened, fields, lengths, plain, wanted):
                     yield shard, int(low) + first, before + row, piece
 
     def _file_pieces(
         self,
+        shard: Shard,
         opened: OpenFile,
         fields: np.ndarray,
         lengths: np.ndarray,
@@ -194,16 +196,18 @@ class ParquetTable(Table):
         rows: slice | np.ndarray,
     ) -> Iterator[tuple[int, int, pa.RecordBatch | np.ndarray]]:
         factor = 1 if self.footers.is_local else _REMOTE_FACTOR
-        for groups, begin, end in opened.footer.group_runs(_PIECE_ROWS):
+        for groups, begin, end in shard.group_runs(_PIECE_ROWS):
             if not (n_chosen := self.count(rows_within(rows, begin, end))):
                 continue
             before = self.count(rows_within(rows, 0, begin))
             width = int(np.clip(factor * _PIECE_VALUES // (end - begin), 1, factor * _PIECE_COLUMNS))
             for first in range(0, len(fields), width):
                 run = slice(first, first + width)
-                if plain[run].all() and (numbers := opened.decode_numbers(fields[run], groups)) is not None:
-                    yield first, before, numbers[:, rows_within(rows, begin, end)]
-                    continue
+                if plain[run].all():
+                    index = self.footers.chunk_index(shard, opened.stream)
+                    if (numbers := index.decode(opened.stream, groups, fields[run])) is not None:
+                        yield first, before, numbers[:, rows_within(rows, begin, end)]
+                        continue
                 elements = max(1, int(lengths[run].sum()))
                 batch_rows = int(np.clip(_LIST_PIECE_VALUES // elements, 1, _PIECE_VALUES))
                 start, n_done = begin, 0

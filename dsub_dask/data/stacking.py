@@ -34,7 +34,7 @@ def stack_files(footers: Footers, files: list[DataFile]) -> Catalogue:
             elif footer.n_rows and merger and not (merger.can_repeat and arrow.equals(previous)):
                 fields = merger.add(opened, arrow, only_nulls_so_far)
         previous = arrow if footer.n_rows else previous
-        shards.append(Shard(file, footer.group_starts, fields, first_row=row))
+        shards.append(Shard(file, footer.group_starts, fields, footer.short_columns, first_row=row))
         footer_bytes.append(footer.nbytes)
         row += footer.n_rows
     if merger is None:

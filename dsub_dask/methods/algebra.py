@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.portable import fma
 from dsub_dask.methods.vectors import INT32, INT64, call, has_avx512, splat
 
 _LANES = 8
@@ -65,14 +66,6 @@ class _Vectors:
         self.builder.store(
             call(self.builder, "llvm.fma.v8f64", _VECTOR, a, b, self.builder.load(total)), total
         )
-
-
-@intrinsic
-def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
-
-    return types.float64(types.float64, types.float64, types.float64), write
 
 
 def _write_block(context: Any, builder: Any, arguments: Any, height: int, n_vectors: int) -> None:
@@ -282,7 +275,7 @@ def cholesky(matrix: np.ndarray, tolerance: float) -> int:
 @kernel
 def _add_multiple(out: np.ndarray, factor: float, values: np.ndarray) -> None:
     for i in range(len(out)):
-        out[i] = _fma(factor, values[i], out[i])
+        out[i] = fma(factor, values[i], out[i])
 
 
 @kernel

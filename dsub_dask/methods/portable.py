@@ -4,7 +4,11 @@ The C library and NumPy choose their routines by CPU type, and the last bit diff
 give the same bits everywhere, are accurate to a few units in the last place, and vectorise.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from dsub_dask.methods.kernel import kernel
 
@@ -15,19 +19,35 @@ _LOG2_E = 1.4426950408889634
 _SMALLEST_NORMAL = 2.2250738585072014e-308
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
+# Adding this rounds a number to an integer, and leaves that in the low bits.
+_ROUNDER = 1.5 * 2.0**52
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c`` with one rounding, as IEEE defines it with or without the CPU's instruction."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), write
+
 
 @kernel
 def exp(x: float) -> float:
     """e to the power `x`; 0 below -708, and saturating above 709."""
     clamped = min(max(x, -708.0), 709.0)
-    power = np.floor(clamped * _LOG2_E + 0.5)
-    r = (clamped - power * _LN2_HIGH) - power * _LN2_LOW
-    series = 1 / 479001600 + r * (1 / 6227020800)
-    series = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * series))
-    series = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * series))
-    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * series)))
-    two_to_power = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-    return 0.0 if x < -708.0 else (1.0 + (r + r * r * series)) * two_to_power
+    shifted = fma(clamped, _LOG2_E, _ROUNDER)
+    power = shifted - _ROUNDER
+    r = fma(-power, _LN2_LOW, fma(-power, _LN2_HIGH, clamped))
+    # Taylor's series in three parts that do not wait for each other.
+    square = r * r
+    low = fma(square, fma(r, 1 / 120, 1 / 24), fma(r, 1 / 6, 1 / 2))
+    middle = fma(square, fma(r, 1 / 362880, 1 / 40320), fma(r, 1 / 5040, 1 / 720))
+    high = fma(square, fma(r, 1 / 6227020800, 1 / 479001600), fma(r, 1 / 39916800, 1 / 3628800))
+    series = fma(square * square, fma(square * square, high, middle), low)
+    two_to_power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    return 0.0 if x < -708.0 else (1.0 + fma(square, series, r)) * two_to_power
 
 
 @kernel

@@ -30,10 +30,9 @@ def decoded(content, metadata=None):
     """Each column by our decoder, or None where it declines."""
     metadata = metadata or pq.read_metadata(io.BytesIO(content))
     stream, groups = io.BytesIO(content), range(metadata.num_row_groups)
-    index = ChunkIndex.read(stream, metadata.serialized_size, len(groups), metadata.num_columns)
-    columns = np.arange(metadata.num_columns)
-    pieces = [index.decode(stream, group, metadata.row_group(group).num_rows, columns) for group in groups]
-    return None if any(piece is None for piece in pieces) else np.concatenate(pieces, axis=1)
+    group_rows = np.array([metadata.row_group(group).num_rows for group in groups])
+    index = ChunkIndex.read(stream, metadata.serialized_size, group_rows, metadata.num_columns)
+    return index.decode(stream, groups, np.arange(metadata.num_columns))
 
 
 def by_pyarrow(content):
@@ -59,11 +58,11 @@ def test_values_equal_pyarrows(compression, options, version):
     assert_array_equal(decoded(content), by_pyarrow(content))
 
 
-def test_a_table_of_many_short_chunks_is_read_by_our_decoder(tmp_path, monkeypatch):
+def test_a_table_of_many_short_chunks_is_read_without_pyarrows_footer_or_decoder(tmp_path, monkeypatch):
     table = numbers(400)
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=7)
     opened, rows = open_parquet(tmp_path / "t.parquet"), np.arange(3, 400, 5)
-    monkeypatch.delattr(OpenFile, "decode")
+    monkeypatch.delattr(OpenFile, "footer")
     found = opened.read(np.arange(table.num_columns), rows).values
     assert_array_equal(found, by_pyarrow(written(table))[:, rows])
 

@@ -121,7 +121,7 @@ def test_the_footer_cache_is_bounded(tmp_path, monkeypatch):
         ParquetSource(write(tmp_path, *(shard(j, j + 3) for j in (0, 3, 6, 9))), key="sample")
     )
     assert_array_equal(table.read(np.arange(1, 13)).values, GENES.T)
-    assert 0 < table.footers.cached_bytes <= 30_000 < sum(table.catalogue.footer_bytes)
+    assert 0 < table.footers.parsed.nbytes <= 30_000 < sum(table.catalogue.footer_bytes)
 
 
 def test_a_footer_too_large_for_a_worker_is_refused_unparsed(tmp_path, monkeypatch):

@@ -171,7 +171,7 @@ def test_a_run_that_is_refused_in_its_first_task_leaves_nothing(tmp_path):
 def test_a_cluster_resumes_what_threads_began(client, data, tmp_path, small_pieces, fill_disk):
     out, model = tmp_path / "out", usual_model()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dsub_dask.pipeline.cluster.cluster_executor", lambda *_, **__: None)
+        patch.setattr("dsub_dask.pipeline.executor.cluster_executor", lambda *_, **__: None)
         score_parquet(model, data, tmp_path / "whole", ["id"], True)
         interrupt(fill_disk, 3, model, data, out, ["id"], True)
     fill_disk(0)  # Only in this process, so the files must come from the workers.

@@ -50,6 +50,7 @@ class ChunkIndex:
     physical, optional, plain : arrays of shape (columns,)
         `plain` columns are integers or floats whose stored bits are their values.
     codecs, starts, stops : int64 arrays of shape (row groups, columns)
+    group_rows : int64 array of shape (row groups,)
     """
 
     physical: np.ndarray
@@ -58,9 +59,11 @@ class ChunkIndex:
     codecs: np.ndarray
     starts: np.ndarray
     stops: np.ndarray
+    group_rows: np.ndarray
 
     @classmethod
-    def read(cls, stream: IO[bytes], footer_bytes: int, n_groups: int, n_columns: int) -> Self:
+    def read(cls, stream: IO[bytes], footer_bytes: int, group_rows: np.ndarray, n_columns: int) -> Self:
+        n_groups = len(group_rows)
         end = stream.seek(-8 - footer_bytes, 2)
         footer = np.frombuffer(stream.read(footer_bytes), np.uint8)
         elements = np.full((n_columns + 1, len(_ELEMENT_FIELDS)), ABSENT)
@@ -75,10 +78,25 @@ class ChunkIndex:
         plain &= np.isin(converted, _PLAIN_INTEGERS) & (scale == ABSENT) & ((signed != 0) | (converted > 0))
         plain &= (repetition >= 0) & (repetition <= _OPTIONAL) & inside.all(axis=0)
         plain &= parsed and bool((physical != ABSENT).all())
-        return cls(physical.copy(), repetition == _OPTIONAL, plain, codecs, starts, starts + sizes)
+        return cls(
+            physical.copy(), repetition == _OPTIONAL, plain, codecs.copy(), starts, starts + sizes, group_rows
+        )
 
-    def decode(self, stream: IO[bytes], group: int, n_rows: int, columns: np.ndarray) -> np.ndarray | None:
-        """The values of `columns` in one row group, of shape (columns, rows); None if pyarrow must do it."""
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values())
+
+    def decode(self, stream: IO[bytes], groups: range, columns: np.ndarray) -> np.ndarray | None:
+        """The values of `columns` in `groups`, of shape (columns, rows); None if pyarrow must do it."""
+        parts = []
+        for group in filter(self.group_rows.__getitem__, groups):
+            if (part := self._decode_group(stream, group, columns)) is None:
+                return None
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def _decode_group(self, stream: IO[bytes], group: int, columns: np.ndarray) -> np.ndarray | None:
+        n_rows = int(self.group_rows[group])
         codecs, starts, stops = (
             self.codecs[group, columns],
             self.starts[group, columns],

@@ -17,6 +17,8 @@ _STEEPEST_FALL = -0.2
 _STEEPEST_RISE = 0.01
 _MAX_TRIALS = 50
 
+_CACHED_ROWS = 512
+
 
 @kernel
 def write_residuals(
@@ -30,30 +32,49 @@ def write_residuals(
 ) -> None:
     """The residuals at ``scores + step * change``."""
     n_outputs, n_rows = scores.shape
-    for c in range(n_outputs):
-        for i in range(n_rows):
-            residuals[c, i] = scores[c, i] + step * change[c, i]
-    out, sign = residuals[0], signs[0]
+    if n_outputs > 1:
+        _write_softmax_residuals(scores, change, step, signs, costs, residuals)
+        return
+    out, score, move, sign = residuals[0], scores[0], change[0], signs[0]
     if hinge:
         for i in range(n_rows):
-            out[i] = -2.0 * costs[i] * sign[i] * max(1.0 - sign[i] * out[i], 0.0)
-    elif n_outputs == 1:
-        for i in range(n_rows):
-            out[i] = -costs[i] * sign[i] / (1.0 + exp(sign[i] * out[i]))
+            out[i] = -2.0 * costs[i] * sign[i] * max(1.0 - sign[i] * (score[i] + step * move[i]), 0.0)
     else:
-        highest, sums = out.copy(), np.zeros(n_rows)
-        for c in range(1, n_outputs):
-            for i in range(n_rows):
-                highest[i] = max(highest[i], residuals[c, i])
+        for i in range(n_rows):
+            out[i] = -costs[i] * sign[i] / (1.0 + exp(sign[i] * (score[i] + step * move[i])))
+
+
+@kernel
+def _write_softmax_residuals(
+    scores: np.ndarray,
+    change: np.ndarray,
+    step: float,
+    signs: np.ndarray,
+    costs: np.ndarray,
+    residuals: np.ndarray,
+) -> None:
+    n_outputs, n_rows = scores.shape
+    highest, sums = np.empty(_CACHED_ROWS), np.empty(_CACHED_ROWS)
+    for low in range(0, n_rows, _CACHED_ROWS):
+        rows, cost = range(min(_CACHED_ROWS, n_rows - low)), costs[low:]
+        for i in rows:
+            highest[i], sums[i] = -np.inf, 0.0
         for c in range(n_outputs):
-            out = residuals[c]
-            for i in range(n_rows):
+            out, score, move = residuals[c, low:], scores[c, low:], change[c, low:]
+            for i in rows:
+                out[i] = score[i] + step * move[i]
+                highest[i] = max(highest[i], out[i])
+        for c in range(n_outputs):
+            out = residuals[c, low:]
+            for i in rows:
                 out[i] = exp(out[i] - highest[i])
                 sums[i] += out[i]
+        for i in rows:
+            sums[i] = 1.0 / sums[i]
         for c in range(n_outputs):
-            out, sign = residuals[c], signs[c]
-            for i in range(n_rows):
-                out[i] = costs[i] * (out[i] / sums[i] - max(sign[i], 0.0))
+            out, sign = residuals[c, low:], signs[c, low:]
+            for i in rows:
+                out[i] = cost[i] * (out[i] * sums[i] - max(sign[i], 0.0))
 
 
 @kernel
