@@ -5,9 +5,14 @@ import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
+from dsub_dask.credentials import public_url
+
 
 class DsubError(ValueError):
     """Bad input or a bad parameter. The message is one line that names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(public_url(message))
 
 
 class ModelFileError(DsubError):

@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from dsub_dask.data.binding import bind
-from dsub_dask.data.dataset import Dataset, choose_features, open_table, read_vector
-from dsub_dask.data.labels import class_codes
+from dsub_dask.data.binding import Binding, bind
+from dsub_dask.data.dataset import VECTORS, Dataset, choose_features, open_table, read_vector
+from dsub_dask.data.labels import class_codes, group_codes, row_weights
 from dsub_dask.data.parquet import ParquetTable
 from dsub_dask.data.schema import KIND_NAMES, UNTYPED
 from dsub_dask.data.screening import screen
 from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
-from dsub_dask.estimators.base import SubspaceClassifier
-from dsub_dask.estimators.loading import load
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.model.features import Kind
-from dsub_dask.model.file import PathLike
-from dsub_dask.pipeline.executor import Executor, open_executor
+from dsub_dask.model.file import ensemble_of
+from dsub_dask.pipeline.collections import ClusterTable, adopt
+from dsub_dask.pipeline.executor import Executor, ThreadExecutor, open_executor
 
 _BLOCK_BYTES = 64 << 20
 
@@ -26,8 +25,10 @@ _BLOCK_BYTES = 64 << 20
 def check(
     X: Any,
     y: Any = None,
-    model: SubspaceClassifier | PathLike | None = None,
+    model: Any = None,
     *,
+    sample_weight: Any = None,
+    groups: Any = None,
     n_jobs: int | None = -1,
     verbose: bool = False,
 ) -> dict[str, Any]:
@@ -35,9 +36,9 @@ def check(
 
     Parameters
     ----------
-    X : Parquet data or an in-memory table
-    y : str or array, optional
-        The label column, or the labels.
+    X : table or Parquet data
+    y, sample_weight, groups : str or array, optional
+        As in `fit`.
     model : fitted classifier or path, optional
 
     Returns
@@ -48,28 +49,47 @@ def check(
         ``n_row_groups``, ``kinds``, ``classes``, ``drift``, ``left_out``, ``missing``, ``unseen`` and
         ``memory`` in bytes. With `model`, the figures on features cover the ones that it uses.
     """
-    table = open_table(X)
-    report: dict[str, Any] = _shape(table) | {"classes": None, "left_out": {}, "missing": 0, "unseen": None}
-    problems: list[str] = []
-    reserved = [y] if isinstance(y, str) and y in table.schema.index else []
-    if y is not None:
-        try:
-            classes, codes = class_codes(*read_vector(table, y, "the label", "y"))
-            report["classes"] = dict(
-                zip(map(str, classes.tolist()), np.bincount(codes).tolist(), strict=True)
-            )
-        except DsubError as error:
-            problems.append(str(error))
     with open_executor(n_jobs, verbose) as executor:
+        X, *vectors = adopt(executor, X, y, sample_weight, groups)
+        table = open_table(X)
+        report: dict[str, Any] = _shape(table) | {
+            "classes": None,
+            "left_out": {},
+            "missing": 0,
+            "unseen": None,
+        }
+        problems = _check_vectors(table, vectors, report)
+        reserved = [name for name in vectors if isinstance(name, str) and name in table.schema.index]
+        table.exclude = [*table.exclude, *reserved]
         try:
+            # Only this process can ask the workers for blocks of a Dask collection.
+            reader = ThreadExecutor(1, verbose) if isinstance(table, ClusterTable) else executor
             if model is None:
-                _check_for_fitting(executor, table, reserved, report, problems)
+                _check_for_fitting(reader, table, report, problems)
             else:
-                fitted = model if isinstance(model, SubspaceClassifier) else load(model)
-                _check_for_scoring(executor, table, fitted.ensemble_, report)
+                _check_for_scoring(reader, table, ensemble_of(model), report)
         except DsubError as error:
             problems.append(str(error))
     return report | {"problems": list(dict.fromkeys(problems))}
+
+
+def _check_vectors(table: Table, vectors: list[Any], report: dict[str, Any]) -> list[str]:
+    """Count the classes, and return the refusals that the labels, weights and groups meet."""
+
+    def count_classes(column: Any, what: str) -> None:
+        classes, codes = class_codes(column, what)
+        report["classes"] = dict(zip(map(str, classes.tolist()), np.bincount(codes).tolist(), strict=True))
+
+    problems = []
+    for given, argument, read in zip(
+        vectors, VECTORS, (count_classes, row_weights, group_codes), strict=True
+    ):
+        try:
+            if given is not None:
+                read(*read_vector(table, given, argument))
+        except DsubError as error:
+            problems.append(str(error))
+    return problems
 
 
 def _shape(table: Table) -> dict[str, Any]:
@@ -100,14 +120,12 @@ def _shape(table: Table) -> dict[str, Any]:
     }
 
 
-def _check_for_fitting(
-    executor: Executor, table: Table, reserved: list[str], report: dict[str, Any], problems: list[str]
-) -> None:
+def _check_for_fitting(executor: Executor, table: Table, report: dict[str, Any], problems: list[str]) -> None:
     drift = table.catalogue.drift if isinstance(table, ParquetTable) else {}
     names, harmless = table.schema.names or [], {*table.exclude, *table.schema.stored_index}
     drifting = {names[column]: refusal for column, refusal in drift.items() if names[column] not in harmless}
     problems.extend(drifting.values())
-    dataset, dropped = choose_features(table, [*reserved, *drifting])
+    dataset, dropped = choose_features(table, list(drifting))
     features, readable = dataset.features, dataset.readable()
     report["n_features"] = len(features)
     report["memory"]["features"] = table.n_rows * int(dataset.item_bytes()[readable].sum())
@@ -144,18 +162,17 @@ def _check_for_scoring(executor: Executor, table: Table, ensemble: Ensemble, rep
     binding = bind(ensemble, table)
     n_bytes = table.n_rows * int(table.schema.item_bytes(binding.positions).sum())
     report["n_features"], report["memory"]["features"] = len(binding.positions), n_bytes
-    shared, calls = executor.share(table), []
-    for places in _blocks(np.arange(len(binding.positions)), n_bytes):
-        known = {at: binding.categories[p] for at, p in enumerate(places.tolist()) if p in binding.categories}
-        calls.append((shared, binding.positions[places], known))
+    runs = _blocks(np.arange(len(binding.positions)), n_bytes)
+    shared = executor.share(table)
+    calls = [(shared, binding.take(places)) for places in runs]
     counts = executor.run("Checking columns", _count_unknown, calls)
     report["missing"], report["unseen"] = map(sum, zip(*counts, strict=True))
 
 
-def _count_unknown(table: Table, positions: np.ndarray, known: dict[int, Any]) -> tuple[int, int]:
+def _count_unknown(table: Table, binding: Binding) -> tuple[int, int]:
     """The values that are null or infinite, and those in a category that the model has not seen."""
-    block = table.read(positions)
-    return int((~np.isfinite(block.values)).sum()), block.recode(known)
+    block = table.read(binding.positions)
+    return int((~np.isfinite(block.values)).sum()), binding.encode(block)
 
 
 def _blocks(features: np.ndarray, n_bytes: int) -> list[np.ndarray]:

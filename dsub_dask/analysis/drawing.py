@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from dsub_dask.printable import printable
+
 COLOUR, ACCENT, GREY = "#2b6cb0", "#dd6b20", "#718096"
 
 _LABEL_LETTERS = 28
@@ -21,10 +23,6 @@ def name_ticks(axis: Axis, names: Iterable[object], **style: object) -> None:
     """Label the places 0, 1, ... with users' text: shortened, printable, and never read as mathtext."""
     labels = [_shortened(printable(name)) for name in names]
     axis.set_ticks(range(len(labels)), labels, parse_math=False, usetex=False, **style)  # type: ignore[arg-type]
-
-
-def printable(value: object) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
 
 
 def _shortened(text: str) -> str:

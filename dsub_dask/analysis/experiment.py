@@ -15,15 +15,16 @@ from dsub_dask import __version__
 from dsub_dask.analysis.findings import Study
 from dsub_dask.data.dataset import Training, open_table, open_training
 from dsub_dask.data.files import find_files
-from dsub_dask.data.source import Location, ParquetSource, name_list
+from dsub_dask.data.source import ParquetSource, name_list
 from dsub_dask.errors import DsubError, check_choice, check_integer, check_number
 from dsub_dask.learners.table import LEARNERS
 from dsub_dask.methods.quality import MEASURES
 from dsub_dask.methods.selection import check_max_features, check_member_count
-from dsub_dask.model.file import replacing
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.progress import progress_bar
 from dsub_dask.pipeline.study import DS, FOREST, N_FOLDS, RANDOM, Cell, Experiment, Unit
+from dsub_dask.storage.paths import PathLike
+from dsub_dask.storage.writing import replacing
 lazy from dsub_dask.analysis.study_output import write_study
 
 PAPER_LEARNERS = ("tree", "nb", "knn", "svm", "parzen", "kde", "gmm")
@@ -32,8 +33,8 @@ PAPER_ALPHAS = tuple(tenths / 10 for tenths in range(11))
 
 
 def study(
-    folder: Location,
-    output: Location,
+    folder: PathLike,
+    output: PathLike,
     *,
     label: str | None = None,
     learners: Sequence[str] = PAPER_LEARNERS,
@@ -125,7 +126,7 @@ def _cells(learner: str, grid: dict[str, list[Any]]) -> list[Cell]:
 def _open_datasets(source: ParquetSource, label: str | None) -> dict[str, Training]:
     """Open them all first, so that a bad one is refused before the long work."""
     filesystem, files = find_files(source)
-    members: dict[str, list[Location]] = {}
+    members: dict[str, list[PathLike]] = {}
     for file in files:
         members.setdefault(file.relative.partition("/")[0], []).append(filesystem.unstrip_protocol(file.path))
     trainings = {}

@@ -142,8 +142,3 @@ def _pooled(tests: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def _record(tests: pd.DataFrame) -> str:
     """Significant wins, ties and significant losses."""
     return "/".join(str(tests[name].sum()) for name in _OUTCOMES)
-
-
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows as JSON values, with None for NaN."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
-from dsub_dask.analysis.findings import records
+from dsub_dask.analysis.records import records
 from dsub_dask.pipeline.holdout import Tally
 
 
@@ -53,7 +53,7 @@ class Evaluation:
         areas = pd.DataFrame([[_area(*own) for own in tally.scores] for tally in tallies]).mean()
         if size == 2:
             areas[:] = areas.iloc[-1]  # The first class's share may round differently.
-        folds = [np.average(t == p, weights=w).item() for t, p, w in (tally.pairs for tally in tallies)]
+        folds = [tally.accuracy for tally in tallies]
         class_auc = areas.reindex(range(size)).to_numpy()
         return cls(classes + unseen, unseen, n_rows, counts, class_auc, folds if len(folds) > 1 else [])
 
@@ -83,6 +83,7 @@ class Evaluation:
             counts.row,
             counts.col,
             labels=range(len(self.classes)),
+            average=None,
             sample_weight=counts.data,
             zero_division=np.nan,
         )

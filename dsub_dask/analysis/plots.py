@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from scipy import sparse
 
-from dsub_dask.analysis.drawing import ACCENT, COLOUR, name_ticks, new_figure, printable
+from dsub_dask.analysis.drawing import ACCENT, COLOUR, name_ticks, new_figure
 from dsub_dask.analysis.study_plots import plot_accuracy_by_alpha, plot_accuracy_by_dataset, plot_wins
 from dsub_dask.errors import DsubError
 from dsub_dask.model.ensemble import Ensemble
+from dsub_dask.model.file import ensemble_of
+from dsub_dask.printable import printable
 lazy from dsub_dask.analysis.metrics import Evaluation
 
 __all__ = [
@@ -33,13 +35,6 @@ _NAMED_FEATURES = 40
 _IMAGE_FEATURES = 250
 _IMAGE_MEMBERS = 200
 _COUNTED_CLASSES = 15
-
-
-def ensemble_of(model: Any) -> Ensemble:
-    ensemble = getattr(model, "ensemble_", model)
-    if not isinstance(ensemble, Ensemble):
-        raise DsubError(f"this needs a fitted classifier, and this {type(model).__name__} is not one")
-    return ensemble
 
 
 def plot_quality(model: Any, top: int = 20) -> Figure:

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsub_dask.analysis.folding import check_classifier, fit_rows
 from dsub_dask.data.dataset import open_training
-from dsub_dask.errors import DsubError
-from dsub_dask.estimators.base import SubspaceClassifier
-from dsub_dask.estimators.parameters import as_learner, as_measure
+from dsub_dask.estimators.parameters import as_learner
+from dsub_dask.estimators.quality import measure_features
 from dsub_dask.pipeline.collections import adopt
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.job import Job
-from dsub_dask.pipeline.survey import survey_features
+lazy from dsub_dask.analysis.folding import check_classifier, fit_rows
+lazy from dsub_dask.estimators.base import SubspaceClassifier
 
 
 def rank(
@@ -52,10 +51,8 @@ def rank(
         if model is not None:
             fitted = fit_rows(check_classifier(model), training, None)
             scores = np.where(np.isnan(fitted.ensemble_.quality), np.nan, fitted.feature_importances_)
-        elif isinstance(measure := as_measure(quality, training.classes), np.ndarray):
-            raise DsubError("quality must name a measure or be a function")
         else:
-            scores = survey_features(Job(training.weighted(class_weight), executor), learner, measure).quality
+            scores = measure_features(Job(training.weighted(class_weight), executor), quality, learner)
     order = np.argsort(-scores, kind="stable")
     ranks = pd.Series(np.arange(1, len(order) + 1), dtype="Int64").mask(np.isnan(scores[order]))
     names = training.dataset.features.labels(order)

@@ -1,7 +1,6 @@
 """One self-contained HTML page about a model, an evaluation, or both."""
 
 import base64
-import os
 from importlib.resources import files
 from typing import Any
 
@@ -10,11 +9,12 @@ from matplotlib.figure import Figure
 
 from dsub_dask import __version__
 from dsub_dask.analysis import plots
-from dsub_dask.analysis.drawing import png_bytes, printable
-from dsub_dask.analysis.file_kinds import file_kind
-from dsub_dask.errors import DsubError
-from dsub_dask.model.file import PathLike, replacing
+from dsub_dask.analysis.drawing import png_bytes
+from dsub_dask.model.file import ensemble_of
 from dsub_dask.model.summary import summarise
+from dsub_dask.printable import printable
+from dsub_dask.storage.paths import PathLike
+from dsub_dask.storage.writing import check_destination, replacing
 lazy from dsub_dask.analysis.metrics import Evaluation
 
 _LISTED_FEATURES = 20
@@ -22,7 +22,12 @@ _LISTED_ROWS = 50
 _LONGEST_TEXT = 200
 
 
-def write_report(model: Any, path: PathLike, evaluation: Evaluation | None = None) -> None:
+def write_report(
+    model: Any,
+    path: PathLike,
+    evaluation: Evaluation | None = None,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
     """Write the page. It holds no script and loads nothing.
 
     Parameters
@@ -30,11 +35,13 @@ def write_report(model: Any, path: PathLike, evaluation: Evaluation | None = Non
     model : fitted classifier, or None for a page about `evaluation` alone
     path : path or URL
     evaluation : Evaluation, optional
+    storage_options : dict, optional
+        For the fsspec file system of a URL.
     """
-    check_report_path(path)
+    check_destination(path, "report", storage_options)
     content: dict[str, Any] = {"version": __version__, "listed": _LISTED_ROWS, "model": None, "tested": None}
     if model is not None:
-        content["model"] = _model_content(plots.ensemble_of(model))
+        content["model"] = _model_content(ensemble_of(model))
     if evaluation is not None:
         content["tested"] = {
             "result": evaluation,
@@ -47,15 +54,8 @@ def write_report(model: Any, path: PathLike, evaluation: Evaluation | None = Non
     environment.filters.update(text=_text, figure=_figure)
     template = files("dsub_dask.analysis").joinpath("report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(content)
-    with replacing(path) as stream:
+    with replacing(path, storage_options) as stream:
         stream.write(page.encode())
-
-
-def check_report_path(path: PathLike) -> None:
-    if os.path.isdir(path):
-        raise DsubError(f"{path} is a folder; give the report the name of an HTML file")
-    if kind := file_kind(path):
-        raise DsubError(f"{path} is a {kind} file, which the report would replace; choose another name")
 
 
 def _model_content(ensemble: Any) -> dict[str, Any]:

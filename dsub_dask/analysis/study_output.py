@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from dsub_dask.analysis.drawing import png_bytes
-from dsub_dask.analysis.findings import TABLES, TITLES, Study, records
+from dsub_dask.analysis.findings import TABLES, TITLES, Study
+from dsub_dask.analysis.records import records
 from dsub_dask.analysis.study_plots import plot_accuracy_by_alpha, plot_accuracy_by_dataset, plot_wins
 from dsub_dask.methods.quality import MEASURES
 

@@ -4,6 +4,7 @@ import gc
 import pkgutil
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -13,8 +14,8 @@ import typer
 from dsub_dask import __version__
 from dsub_dask.cli import commands
 from dsub_dask.cli.options import with_option_groups
-from dsub_dask.cli.output import printable
 from dsub_dask.errors import DsubError
+from dsub_dask.printable import printable
 
 
 def _show_version(asked: bool) -> None:
@@ -59,6 +60,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Imports make many objects that live to the end. Searching those for cycles costs a fifth of a small job.
     gc.set_threshold(100_000)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -11,10 +11,7 @@ lazy from rich import box
 lazy from rich.console import Console
 lazy from rich.table import Column, Table
 
-
-def printable(value: object) -> str:
-    """Text with its control characters escaped, so that a name cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
+from dsub_dask.printable import printable
 
 
 def cell(value: object) -> str:

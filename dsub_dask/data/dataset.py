@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from dsub_dask.data.encoding import Block
-from dsub_dask.data.labels import as_arrow, class_codes, class_factors, distinct_codes, row_weights
+from dsub_dask.data.labels import as_arrow, class_codes, class_factors, group_codes, row_weights
 from dsub_dask.data.memory import memory_table
 from dsub_dask.data.parquet import ParquetTable
 from dsub_dask.data.schema import UNTYPED
@@ -21,7 +22,10 @@ from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import run_positions
 from dsub_dask.model.features import Features, Kind
 
-_REORDERED = "the files are read once each in natural order (part.2 before part.10), not as listed"
+# The arguments that give one value for each row, and what messages call them.
+VECTORS = {"y": "the label", "sample_weight": "the weight", "groups": "the group"}
+
+_NATURAL = "the files are read once each in natural order (part.2 before part.10)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +100,13 @@ class Training:
             self, dataset=self.dataset.take_rows(rows), target=self.target.take(rows), groups=groups
         )
 
+    def with_mean_weight_one(self) -> Self:
+        if (weights := self.target.weights) is None:
+            return self
+        relative = weights / weights.max()
+        relative *= len(relative) / np.cumsum(relative)[-1]
+        return replace(self, target=replace(self.target, weights=relative)).weighted(None)
+
     def weighted(self, class_weight: Any) -> Self:
         """With `class_weight` applied, less the rows that weigh nothing, and the weights if all are one."""
         target = self.target
@@ -124,23 +135,34 @@ def open_table(X: Any, by_rows: bool = False) -> Table:
     if isinstance(X, Table):
         return X
     source = as_parquet_source(X)
-    table = memory_table(X, by_rows) if source is None else ParquetTable(source, needed=())
-    if by_rows and table.is_reordered:
-        warnings.warn(f"{_REORDERED}, and the results follow that order", stacklevel=4)
-    return table
+    return memory_table(X, by_rows) if source is None else ParquetTable(source, needed=())
 
 
-def read_vector(table: Table, given: Any, role: str, argument: str) -> tuple[Any, str]:
+def warn_of_order(table: Table) -> None:
+    """For results without a key, which the user can match to the rows only by position."""
+    if table.is_reordered:
+        _warn(f"{_NATURAL}, not as listed, and the results follow that order")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+
+
+def read_vector(table: Table, given: Any, argument: str) -> tuple[Any, str]:
     """One value for each row, from an array or the name of a column, and what to call it in a message."""
     if isinstance(given, str):
+        role = VECTORS[argument]
         what = f"{role} column {given!r} of {table.origin}"
         return as_arrow(
             table.read_column(table.schema.find(given, role, table.origin)), what, table.n_rows
         ), what
     if table.is_reordered:
         raise DsubError(
-            f"{_REORDERED}, so the rows of {argument} are in doubt; list them in that order, or name a column"
+            f"{_NATURAL}, not as listed, so the rows of {argument} are in doubt; "
+            "list them in that order, or name a column"
         )
+    if table.sorts_otherwise_as_text:
+        _warn(f"{_NATURAL}, unlike in pandas; give {argument} in that order, or name a column")
     return as_arrow(given, argument, table.n_rows), argument
 
 
@@ -156,20 +178,18 @@ def open_training(X: Any, y: Any, sample_weight: Any = None, groups: Any = None)
             f"{table.origin} has {table.n_rows:,} rows (samples); fitting needs 2 to {MAX_ROWS:,}"
         )
     reserved = [name for name in (y, sample_weight, groups) if isinstance(name, str)]
-    for name, role in zip((y, sample_weight, groups), ("the label", "the weight", "the group"), strict=True):
+    for name, role in zip((y, sample_weight, groups), VECTORS.values(), strict=True):
         if isinstance(name, str):
             table.schema.find(name, role, table.origin)
     dataset, dropped = choose_features(table, reserved)
 
     vector = partial(read_vector, table)
-    classes, codes = class_codes(*vector(y, "the label", "y"))
+    classes, codes = class_codes(*vector(y, "y"))
     if isinstance(y, np.ndarray) and y.dtype.kind == "U":
         classes = classes.astype(y.dtype)
-    weights = (
-        None if sample_weight is None else row_weights(*vector(sample_weight, "the weight", "sample_weight"))
-    )
-    group_codes = None if groups is None else distinct_codes(*vector(groups, "the group", "groups"))[1]
-    training = Training(dataset, Target(codes, len(classes), weights), classes, group_codes, dropped)
+    weights = None if sample_weight is None else row_weights(*vector(sample_weight, "sample_weight"))
+    grouping = None if groups is None else group_codes(*vector(groups, "groups"))
+    training = Training(dataset, Target(codes, len(classes), weights), classes, grouping, dropped)
     return training.weighted(None)
 
 

@@ -51,6 +51,20 @@ class Block:
             self.categories[place] = names
         return n_unseen
 
+    def parse(self, place: int, kind: Kind) -> None:
+        """Replace a text feature's codes with the numbers or times that its categories spell."""
+        codes, names = self.values[place], self.categories.pop(place, text_array([]))
+        present = np.flatnonzero(codes == codes)
+        codes[present] = parse_texts(names, kind)[codes[present].astype(np.intp)]
+
+
+def parse_texts(texts: pa.Array, kind: Kind) -> np.ndarray:
+    """Raises `ArrowInvalid` unless all spell values of this kind, as Parquet writers do in folders' names."""
+    if kind == Kind.TIME:
+        return _numbers(texts.cast(pa.timestamp("us")))
+    is_boolean = pc.all(pc.match_substring_regex(texts, "^(true|false)$", ignore_case=True)).as_py()
+    return _numbers(texts.cast(pa.bool_() if is_boolean else pa.float64()))
+
 
 def text_array(names: list[str]) -> pa.Array:
     return pa.array(names, pa.large_string())

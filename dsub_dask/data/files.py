@@ -4,7 +4,6 @@ import contextlib
 import glob
 import os
 import posixpath
-import re
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -13,13 +12,12 @@ from urllib.parse import unquote
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dsub_dask.data.credentials import public_cause, public_url, split_credentials
-from dsub_dask.data.source import ParquetSource, local_path, natural_key
+from dsub_dask.credentials import public_url
+from dsub_dask.data.source import ParquetSource, natural_key
 from dsub_dask.errors import DsubError
+from dsub_dask.storage.kinds import OTHER_TABLE, PARQUET_SUFFIXES, TEXT_TABLE, file_kind
+from dsub_dask.storage.paths import locate, plain_errors
 
-_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
-_TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
-_OTHER_TABLE = re.compile(r"\.(jsonl|ndjson|orc|avro|feather|arrow|xlsx|parquet\.(gz|zip))$", re.IGNORECASE)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -62,18 +60,9 @@ def find_files(source: ParquetSource) -> tuple[fsspec.AbstractFileSystem, list[D
     found: dict[str, dict[str, Any]] = {}
     roots, kinds = [], set()
     for given in source.paths:
-        url, keys = split_credentials(given)
-        options = keys | (source.storage_options or {})
-        try:
-            filesystem, path = _locate(url, options)
+        filesystem, path = locate(given, source.storage_options)
+        with plain_errors(f"cannot list {given}", filesystem.storage_options):
             root, infos = _expand(filesystem, path)
-        except DsubError, ImportError:
-            raise
-        except Exception as error:  # Each file system has errors of its own, and some repeat a secret.
-            cause = public_cause(error, options)
-            if isinstance(error, FileNotFoundError):
-                raise FileNotFoundError(cause) from None
-            raise DsubError(f"cannot list {public_url(url)}: {cause}") from None
         roots.append(root)
         kinds.add(type(filesystem))
         found |= infos
@@ -90,8 +79,8 @@ def find_files(source: ParquetSource) -> tuple[fsspec.AbstractFileSystem, list[D
     return filesystem, files
 
 
-def csv_error(path: str) -> DsubError:
-    target = _TEXT_TABLE.sub("", path) + ".parquet"
+def _csv_error(path: str) -> DsubError:
+    target = TEXT_TABLE.sub("", public_url(path)) + ".parquet"
     return DsubError(
         f"{path} is a CSV file, not Parquet; convert it in Python with: "
         f"import pandas; pandas.read_csv({path!r}, sep=None, engine='python').to_parquet({target!r})"
@@ -104,19 +93,11 @@ def _common_folder(roots: list[str]) -> str:
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
-def _locate(url: str, options: dict[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
-    if "://" not in url:  # fsspec would take `::` in a folder's name for a chain of file systems.
-        return LocalFileSystem(), local_path(url)
-    filesystem, path = fsspec.url_to_fs(url, **options)
-    filesystem.invalidate_cache()
-    return filesystem, path.rstrip("/")
-
-
 def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
     """The folder that `path` stands for, and the data files that it means. A name wins over a pattern."""
     if filesystem.isfile(path):
-        if _TEXT_TABLE.search(path) and not _is_data(filesystem, path):
-            raise csv_error(public_url(path))
+        if TEXT_TABLE.search(path) and not _is_data(filesystem, path):
+            raise _csv_error(path)
         return posixpath.dirname(path), {path: filesystem.info(path)}
     if filesystem.isdir(path):
         root, infos = path, _below(filesystem, path)
@@ -131,7 +112,7 @@ def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict
         raise FileNotFoundError(f"there is no file or folder at {path}")
     if any("/_delta_log/" in file[len(root) :] for file in infos):
         raise DsubError(
-            f"{public_url(root)} holds a Delta table, whose folder also has deleted rows; "
+            f"{root} holds a Delta table, whose folder also has deleted rows; "
             "list its current files, or export it as plain Parquet"
         )
     visible = [file for file in infos if not any(map(_is_hidden, file[len(root) :].split("/")))]
@@ -167,14 +148,12 @@ def _matches(filesystem: fsspec.AbstractFileSystem, root: str, pattern: str) -> 
 
 def _is_data(filesystem: fsspec.AbstractFileSystem, path: str) -> bool:
     """Whether a file is Parquet, by its name or its first bytes. Rows in another format are refused."""
-    if path.lower().endswith(_PARQUET_SUFFIXES):
+    if path.lower().endswith(PARQUET_SUFFIXES) or file_kind(filesystem, path) == "Parquet":
         return True
-    if filesystem.size(path) and filesystem.cat_file(path, 0, 4) in (b"PAR1", b"PARE"):
-        return True
-    if _TEXT_TABLE.search(path):
-        raise csv_error(public_url(path))
-    if _OTHER_TABLE.search(path):
-        raise DsubError(f"{public_url(path)} is not plain Parquet; convert it, or leave it out with a glob")
+    if TEXT_TABLE.search(path):
+        raise _csv_error(path)
+    if OTHER_TABLE.search(path):
+        raise DsubError(f"{path} is not plain Parquet; convert it, or leave it out with a glob")
     return False
 
 

@@ -15,8 +15,8 @@ from fsspec.implementations.local import LocalFileSystem
 lazy from distributed import default_client
 lazy from distributed.system import MEMORY_LIMIT
 
+from dsub_dask.credentials import public_cause
 from dsub_dask.data.catalogue import Shard
-from dsub_dask.data.credentials import public_cause
 from dsub_dask.data.decoding import Footer, OpenFile
 from dsub_dask.data.files import DataFile, file_identity
 from dsub_dask.errors import DsubError
@@ -153,6 +153,7 @@ def _open_reader(stream: Any, options: dict, metadata: pq.FileMetaData | None) -
         metadata=metadata,
         thrift_string_size_limit=_THRIFT_LIMIT,
         thrift_container_size_limit=_THRIFT_LIMIT,
+        arrow_extensions_enabled=True,  # Kept UUID and JSON columns then keep their type.
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # Spark's unit. Nanoseconds would wrap round after 2262.
         **options,

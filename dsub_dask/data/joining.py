@@ -8,6 +8,7 @@ from dsub_dask.data.catalogue import Catalogue, Shard, describe, wider_type
 from dsub_dask.data.decoding import OpenFile
 from dsub_dask.data.files import DataFile
 from dsub_dask.data.footers import Footers
+from dsub_dask.data.labels import plain_column
 from dsub_dask.data.schema import Schema
 from dsub_dask.errors import DsubError
 
@@ -59,8 +60,7 @@ def join_files(footers: Footers, files: list[DataFile], key: str) -> Catalogue:
 
 
 def _values(opened: OpenFile, field: int) -> pa.ChunkedArray:
-    column = pa.chunked_array(opened.chunks(field), opened.footer.schema.field(field).type)
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    return plain_column(pa.chunked_array(opened.chunks(field), opened.footer.schema.field(field).type))
 
 
 def _same_values(a: pa.ChunkedArray, b: pa.ChunkedArray) -> bool:

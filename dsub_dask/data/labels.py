@@ -22,15 +22,22 @@ def as_arrow(values: Any, what: str, n_rows: int) -> pa.ChunkedArray:
             values = pa.array(values, from_pandas=True)
         except pa.ArrowException as error:
             raise DsubError(f"Unknown label type: {what} must hold values of one type ({error})") from error
-    column = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    column = plain_column(values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values]))
     if len(column) != n_rows:
         raise DsubError(f"{what} has {len(column):,} values, but X has {n_rows:,} rows")
-    if pa.types.is_dictionary(column.type):
-        plain = pa.large_string() if is_text(column.type.value_type) else column.type.value_type
-        column = pa.chunked_array([c.dictionary.cast(plain).take(c.indices) for c in column.chunks], plain)
     n_null = pc.sum(column.is_null(nan_is_null=True)).as_py()
     if n_null:
         raise DsubError(f"{what} is null or NaN in {n_null:,} of {n_rows:,} rows; fill or drop those rows")
+    return column
+
+
+def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without an extension type, such as UUID, or a dictionary: few of Arrow's functions take those."""
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+    if pa.types.is_dictionary(column.type):
+        plain = pa.large_string() if is_text(column.type.value_type) else column.type.value_type
+        column = pa.chunked_array([c.dictionary.cast(plain).take(c.indices) for c in column.chunks], plain)
     return column
 
 
@@ -46,11 +53,25 @@ def _vector(values: np.ndarray, what: str) -> np.ndarray:
     return values
 
 
-def distinct_codes(column: pa.ChunkedArray, what: str) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct values, in their own type, and each row's position among them (int32)."""
+def label_codes(column: pa.ChunkedArray, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct labels, in their own type, and each row's position among them (int32)."""
+    if "binary" in str(column.type) or pa.types.is_time(column.type) or getattr(column.type, "tz", None):
+        raise _unknown_type(column, what)
+    return _distinct_codes(column, what)
+
+
+def group_codes(column: pa.ChunkedArray, what: str) -> np.ndarray:
+    return _distinct_codes(column, what)[1]
+
+
+def _unknown_type(column: pa.ChunkedArray, what: str) -> DsubError:
+    return DsubError(f"Unknown label type: {what} is {column.type}; use text, integers or booleans")
+
+
+def _distinct_codes(column: pa.ChunkedArray, what: str) -> tuple[np.ndarray, np.ndarray]:
     types = pa.types
-    if types.is_nested(column.type) or "binary" in str(column.type):
-        raise DsubError(f"Unknown label type: {what} is {column.type}; use text, integers or booleans")
+    if types.is_nested(column.type):
+        raise _unknown_type(column, what)
     if is_text(column.type):
         column = column.cast(pa.large_string())
     elif types.is_decimal(column.type) or types.is_float16(column.type):
@@ -63,7 +84,7 @@ def distinct_codes(column: pa.ChunkedArray, what: str) -> tuple[np.ndarray, np.n
 
 
 def class_codes(column: pa.ChunkedArray, what: str) -> tuple[np.ndarray, np.ndarray]:
-    classes, codes = distinct_codes(column, what)
+    classes, codes = label_codes(column, what)
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         raise DsubError(f"{what} contains infinity, which cannot be a class")
     if classes.dtype.kind == "f" and (classes != np.floor(classes)).any():
@@ -93,6 +114,12 @@ def row_weights(column: pa.ChunkedArray, what: str) -> np.ndarray:
     return weights
 
 
+def written(label: Any) -> str:
+    """One spelling for a number or boolean, however a folder's name or a command line gives it."""
+    text = str(label).removesuffix(".0")
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """The factor for each class's rows, given the weight that each class has so far."""
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -103,6 +130,9 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     labels = classes.tolist()
     # The command line can only give text, so a label is also found by how it is written.
     places = {str(label): place for place, label in enumerate(labels)} | {v: i for i, v in enumerate(labels)}
+    if classes.dtype.kind in "biuf":
+        by_text = {written(label): place for place, label in enumerate(labels)}
+        places |= {key: by_text[written(key)] for key in class_weight if written(key) in by_text}
     factors, unknown = np.ones(len(classes)), [label for label in class_weight if label not in places]
     named = [places[label] for label in class_weight if label in places]
     # A fold of a cross-validation may lack a class, which is harmless if all the others are named.

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsub_dask.data.output import Stamp, read_stamp, stamp_metadata
-from dsub_dask.model.file import replacing
+from dsub_dask.storage.writing import replacing
 
 _RUN = "demo"
 

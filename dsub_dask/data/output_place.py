@@ -17,15 +17,16 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from dsub_dask.data.output import Stamp, read_stamp
-from dsub_dask.data.source import Location, ParquetSource
+from dsub_dask.data.source import ParquetSource
 from dsub_dask.errors import DsubError
+from dsub_dask.storage.kinds import OTHER_TABLE, PARQUET_SUFFIXES, TEXT_TABLE
+from dsub_dask.storage.paths import PathLike, locate
 
 # The name, within the output, of an output that is one file.
 ITSELF = ""
 
 _STAGING = "_dsub_staging"
 _LOCK = "lock"
-_FILE_SUFFIXES = (".parquet", ".parq", ".pq")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +46,17 @@ class Place:
     single: bool
 
     @classmethod
-    def at(cls, output: Location, storage_options: dict[str, Any] | None) -> Self:
+    def at(cls, output: PathLike, storage_options: dict[str, Any] | None) -> Self:
         given = os.fspath(output)
         if not given:
             raise DsubError("no output path was given")
-        filesystem, root = fsspec.url_to_fs(given, **(storage_options or {}))
-        filesystem.invalidate_cache()
+        filesystem, root = locate(given, storage_options)
         root = real_path(filesystem, root)
-        single = given.lower().endswith(_FILE_SUFFIXES) and not filesystem.isdir(root)
+        single = given.lower().endswith(PARQUET_SUFFIXES) and not filesystem.isdir(root)
         if not single and filesystem.isfile(root):
             raise DsubError(f"the output {root} is a file; give a folder, or a name that ends in .parquet")
+        if (TEXT_TABLE.search(given) or OTHER_TABLE.search(given)) and not filesystem.isdir(root):
+            raise DsubError(f"the output is Parquet, so {given} would mislead; end its name in .parquet")
         return cls(filesystem, root, single)
 
     @property
@@ -141,7 +143,7 @@ class Place:
         """Refuse an output that holds input `files`, or whose `names` a later run would read as input."""
         paths = {self.root, *map(self.path, names)}
         for given in source.paths:
-            filesystem, path = fsspec.url_to_fs(given, **(source.storage_options or {}))
+            filesystem, path = locate(given, source.storage_options)
             if filesystem.protocol != self.filesystem.protocol:
                 return
             if any(map(_covering(filesystem, path).match, paths)):

@@ -16,7 +16,7 @@ from typing import Any
 from dsub_dask.data.output import Stamp
 from dsub_dask.data.output_place import ITSELF, Place
 from dsub_dask.errors import DsubError
-from dsub_dask.model.file import replacing_on
+from dsub_dask.storage.writing import replacing_on
 
 SUCCESS = "_SUCCESS"
 

@@ -62,6 +62,10 @@ class ParquetTable(Table):
         filesystem, self.files = find_files(source)
         self.origin = self.files[0].name
         self.is_reordered = source.is_reordered and source.key is None
+        paths = [file.path for file in self.files]
+        self.sorts_otherwise_as_text = (
+            source.key is None and len(source.paths) == 1 and paths != sorted(paths)
+        )
         self.footers = Footers(filesystem, cyclic=source.key is None)
         if source.key is None:
             self.catalogue = stack_files(self.footers, self.files)
@@ -89,6 +93,11 @@ class ParquetTable(Table):
         if drift := self.catalogue.drift:
             for column in np.intersect1d(columns, list(drift)).tolist():
                 raise DsubError(drift[column])
+
+    def folder_texts(self, column: int) -> list[str | None] | None:
+        name = (self.schema.names or [])[column]
+        is_key = self.key is None and all(name in file.partition for file in self.files)
+        return list({file.partition[name] for file in self.files}) if is_key else None
 
     def preferred_cuts(self) -> np.ndarray:
         return self.schema.starts[sorted({shard.first_column for shard in self.catalogue.shards} - {0})]

@@ -1,6 +1,7 @@
 """Decide from a block's values which of its features are usable."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,10 @@ NEARLY_UNIQUE = 0.9
 
 # With fewer rows, real measurements can be unique or consecutive by chance.
 _FEWEST_IDENTIFIED = 10
+
+# A counter spans at most this many values for each row, and so few that random draws would repeat this often.
+_WIDEST_COUNTER = 4
+_EXPECTED_REPEATS = 20
 
 
 def _raise(refusal: str) -> None:
@@ -39,20 +44,15 @@ def screen(
             "replace those with nulls, or exclude the column"
         )
 
-    left_out = {}
-    n_rows = values.shape[1]
-    if n_rows >= _FEWEST_IDENTIFIED:
-        for place in np.flatnonzero(dataset.may_count_rows(features) & (high >= low + n_rows - 1)).tolist():
-            if _counts_rows(values[place], dataset):
-                left_out[place] = "it only counts the rows"
+    left_out = _identifiers(dataset, features, block, high - low)
+    if left_out and dataset.rows is not None:  # All rows decide, so that folds and samples agree with a fit.
+        suspects, whole = np.array(sorted(left_out)), replace(dataset, rows=None)
+        again = whole.read(features[suspects])
+        spans = again.values.max(axis=1).astype(np.float64) - again.values.min(axis=1)
+        confirmed = _identifiers(whole, features[suspects], again, spans)
+        left_out = {int(suspects[place]): reason for place, reason in confirmed.items()}
     for place, names in block.categories.items():
-        n_known = np.count_nonzero(values[place] == values[place])
-        if (
-            len(names) >= max(_FEWEST_IDENTIFIED, NEARLY_UNIQUE * n_known)
-            and not dataset.included[features[place]]
-        ):
-            left_out[place] = "its text is nearly unique"
-        elif len(names) > MAX_CATEGORIES:
+        if len(names) > MAX_CATEGORIES and place not in left_out:
             refuse(
                 f"{_name(dataset, features[place])} has {len(names):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}; exclude the column"
@@ -61,12 +61,21 @@ def screen(
     return usable, {int(features[place]): reason for place, reason in left_out.items()}
 
 
-def _counts_rows(values: np.ndarray, dataset: Dataset) -> bool:
-    """Whether the values number the table's rows, in any order: shuffling keeps what they give away."""
-    numbers = values.astype(np.float64)
-    if dataset.rows is not None:
-        return bool(np.ptp(numbers) < dataset.table.n_rows and len(np.unique(numbers)) == len(numbers))
-    return bool(np.ptp(numbers) == len(numbers) - 1 and (np.diff(np.sort(numbers)) == 1).all())
+def _identifiers(dataset: Dataset, features: np.ndarray, block: Block, spans: np.ndarray) -> dict[int, str]:
+    """Why, by place, features only name the rows. `spans` are their highest values less their lowest."""
+    values, n_rows, found = block.values, dataset.table.n_rows, {}
+    # Counters have gaps once rows are filtered out, and in any order they give away how rows were sorted.
+    widest = max(n_rows, min(_WIDEST_COUNTER * n_rows, n_rows**2 // (2 * _EXPECTED_REPEATS)))
+    narrow = dataset.may_count_rows(features) & (spans >= values.shape[1] - 1) & (spans < widest)
+    if n_rows >= _FEWEST_IDENTIFIED and len(places := np.flatnonzero(narrow)):
+        ordered = np.sort(values[places], axis=1)
+        is_distinct = (ordered[:, 1:] > ordered[:, :-1]).all(axis=1)
+        found = dict.fromkeys(places[is_distinct].tolist(), "it only counts the rows")
+    for place, names in block.categories.items():
+        least = max(_FEWEST_IDENTIFIED, NEARLY_UNIQUE * np.count_nonzero(values[place] == values[place]))
+        if len(names) >= least and not dataset.included[features[place]]:
+            found[place] = "its text is nearly unique"
+    return found
 
 
 def _name(dataset: Dataset, feature: int) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsub_dask.data.credentials import public_url
-
-type Location = str | os.PathLike[str]
+from dsub_dask.credentials import public_url
+from dsub_dask.storage.paths import PathLike, local_path
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +30,7 @@ class ParquetSource:
         For the fsspec file system.
     """
 
-    path: Location | Sequence[Location]
+    path: PathLike | Sequence[PathLike]
     exclude: Sequence[str] = ()
     include: Sequence[str] = field(default=(), kw_only=True)
     key: str | None = field(default=None, kw_only=True)
@@ -57,10 +56,6 @@ class ParquetSource:
         given = {"exclude": self.exclude, "include": self.include, "key": self.key}
         options = "".join(f", {name}={value!r}" for name, value in given.items() if value)
         return f"ParquetSource({paths[0] if len(paths) == 1 else paths!r}{options})"
-
-
-def local_path(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
 
 
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:

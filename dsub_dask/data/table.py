@@ -29,6 +29,8 @@ class Table(ABC):
         With fewer rows than this, a `scan` would spend most of its time on reaching the first.
     is_reordered : bool
         Whether the rows come in another order than that of the paths that the user listed.
+    sorts_otherwise_as_text : bool
+        Whether a tool that sorts the files' names as text would give the rows in another order.
     exclude, include : lists of str
         The columns that the user wants left out, and those wanted although they look like identifiers.
     """
@@ -39,6 +41,7 @@ class Table(ABC):
     overhead_bytes = 0
     scan_rows = 1
     is_reordered = False
+    sorts_otherwise_as_text = False
     exclude: Sequence[str] = ()
     include: Sequence[str] = ()
 
@@ -59,6 +62,10 @@ class Table(ABC):
 
     def require(self, columns: np.ndarray) -> None:  # noqa: B027
         """Refuse if the table's files disagree on any of `columns`."""
+
+    def folder_texts(self, column: int) -> list[str | None] | None:
+        """The values of a column that is named by ``key=value`` folders; None for any other."""
+        return None
 
     def preferred_cuts(self) -> np.ndarray:
         """The ascending positions at which another file begins. A block between two opens only one."""

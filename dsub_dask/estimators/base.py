@@ -8,19 +8,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from dsub_dask.data.dataset import Training, open_table, open_training
+from dsub_dask.data.dataset import Training, open_table, open_training, warn_of_order
+from dsub_dask.data.truth import read_truth
 from dsub_dask.errors import check_choice
 from dsub_dask.estimators.parameters import from_json, to_json
-from dsub_dask.learners.table import LEARNERS, learner_class
+from dsub_dask.learners.table import learner_class
 from dsub_dask.model.ensemble import VOTINGS, Ensemble
-from dsub_dask.model.file import PathLike, save_ensemble
-from dsub_dask.pipeline.collections import adopt, is_collection, predict_lazily
+from dsub_dask.model.file import save_ensemble
+from dsub_dask.pipeline.collections import ClusterTable, adopt, is_collection, predict_lazily
 from dsub_dask.pipeline.executor import open_executor, thread_count
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.predict import answer, predict_table
+from dsub_dask.storage.paths import PathLike
+lazy from dsub_dask.pipeline.holdout import tally_predictions
 
 # These say how to run, not what to learn, so a model file does not record them.
 _RUN_PARAMETERS = ("n_jobs", "verbose")
@@ -120,18 +122,16 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on `X`. `y` and `sample_weight` may name its columns."""
-        X = X if is_collection(X) else open_table(X, by_rows=True)
-
-        def column(given: Any, role: str) -> Any:
-            if isinstance(given, str) and not is_collection(X):
-                return X.read_column(X.schema.find(given, role, X.origin)).to_numpy()
-            return X[given] if isinstance(given, str) else given
-
-        vectors = [column(y, "the label"), self.predict(X), column(sample_weight, "the weight")]
-        if any(map(is_collection, vectors)):
-            with open_executor(self.n_jobs) as executor:
-                _, *vectors = adopt(executor, None, *vectors)
-        return float(accuracy_score(vectors[0], vectors[1], sample_weight=vectors[2]))
+        ensemble = self._fitted
+        with open_executor(self.n_jobs) as executor:
+            X, y, sample_weight = adopt(executor, X, y, sample_weight)
+            table = open_table(X, by_rows=True)
+            truth = read_truth(table, ensemble.classes, y, sample_weight)
+            if isinstance(table, ClusterTable):
+                return tally_predictions(executor, ensemble, table, truth.rows, truth.target).accuracy
+        shares, _ = predict_table(ensemble, table, thread_count(self.n_jobs), False, type(self).__name__)
+        predicted = shares.argmax(axis=1)[slice(None) if truth.rows is None else truth.rows]
+        return float(np.average(predicted == truth.target.codes, weights=truth.target.weights))
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write the model file, which `dsub_dask.load` opens without running any code.
@@ -143,11 +143,7 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; ``estimator__<name>`` also works where `estimator` is a learner's name."""
         estimator = params.get("estimator", self.estimator)
-        if (
-            isinstance(estimator, str)
-            and estimator in LEARNERS
-            and any(n.startswith("estimator__") for n in params)
-        ):
+        if isinstance(estimator, str) and any(name.startswith("estimator__") for name in params):
             params = params | {"estimator": learner_class(estimator)()}
         return super().set_params(**params)
 
@@ -156,6 +152,7 @@ class SubspaceClassifier(ClassifierMixin, BaseEstimator, ABC):
         if is_collection(X):
             return predict_lazily(ensemble, X, wanted)
         table, threads = open_table(X, by_rows=True), thread_count(self.n_jobs)
+        warn_of_order(table)
         shares, votes = predict_table(ensemble, table, threads, wanted == "votes", type(self).__name__)
         return answer(ensemble, shares, votes, wanted)
 

@@ -1,5 +1,6 @@
 """The Deterministic Subspace classifier."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -113,6 +114,8 @@ class DeterministicSubspaceClassifier(SubspaceClassifier):
         )
 
     def _fit(self, job: Job) -> Ensemble:
+        if _is_auto(self.estimator):  # The user chose no penalty, so the weights' unit must not act as one.
+            job = replace(job, training=job.training.with_mean_weight_one())
         measure, sampling = as_measure(self.quality, job.training.classes), RowSampling(self.max_samples)
         choice = search(job, self._request(), measure, int(self.n_estimators), sampling)
 

@@ -6,7 +6,8 @@ from typing import Any
 from dsub_dask.errors import ModelFileError, check_choice
 from dsub_dask.estimators.base import SubspaceClassifier
 from dsub_dask.estimators.parameters import from_json
-from dsub_dask.model.file import PathLike, load_ensemble
+from dsub_dask.model.file import load_ensemble
+from dsub_dask.storage.paths import PathLike
 
 METHODS = {
     "ds": "deterministic:DeterministicSubspaceClassifier",

@@ -15,6 +15,10 @@ lazy from dsub_dask.learners.wrapped.learner import Wrapped
 
 def as_learner(estimator: Any) -> Learner:
     """A checked learner of our own, from a name, a learner or a scikit-learn classifier."""
+    if isinstance(estimator, str) and estimator.startswith("<"):  # As `to_json` names it.
+        raise DsubError(
+            f"a model file holds no code, so it cannot fit {estimator[1:-1]} again; set estimator"
+        )
     if isinstance(estimator, str):
         learner = learner_class(estimator)()
     elif isinstance(estimator, Learner):

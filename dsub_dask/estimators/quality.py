@@ -7,6 +7,7 @@ import numpy as np
 from dsub_dask.data.dataset import open_training
 from dsub_dask.errors import DsubError
 from dsub_dask.estimators.parameters import as_learner, as_measure
+from dsub_dask.learners.base import Learner
 from dsub_dask.pipeline.collections import adopt
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.job import Job
@@ -43,8 +44,11 @@ def feature_quality(
     """
     learner = as_learner(estimator)
     with open_executor(n_jobs, verbose) as executor:
-        training = open_training(*adopt(executor, X, y, sample_weight, None)).weighted(class_weight)
-        measure = as_measure(quality, training.classes)
-        if isinstance(measure, np.ndarray):
-            raise DsubError("quality must name a measure or be a function; an array is the result already")
-        return survey_features(Job(training, executor), learner, measure).quality
+        training = open_training(*adopt(executor, X, y, sample_weight, None))
+        return measure_features(Job(training.weighted(class_weight), executor), quality, learner)
+
+
+def measure_features(job: Job, quality: Any, learner: Learner) -> np.ndarray:
+    if isinstance(measure := as_measure(quality, job.training.classes), np.ndarray):
+        raise DsubError("quality must name a measure or be a function; an array is the result already")
+    return survey_features(job, learner, measure).quality

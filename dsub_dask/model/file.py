@@ -1,18 +1,12 @@
 """Saving and loading an ensemble."""
 
-import contextlib
 import os
 import re
-import tempfile
-import uuid
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import fsspec
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
+from dsub_dask.credentials import public_url
 from dsub_dask.errors import DsubError, ModelFileError
 from dsub_dask.learners.predictor import Arrays, Layout
 from dsub_dask.learners.table import predictor_class
@@ -20,8 +14,8 @@ from dsub_dask.limits import MAX_CLASSES, MAX_FEATURES
 from dsub_dask.model.archive import read_archive, write_archive
 from dsub_dask.model.ensemble import VOTINGS, Ensemble
 from dsub_dask.model.features import Features, Kind
-
-type PathLike = str | os.PathLike[str]
+from dsub_dask.storage.paths import PathLike, locate
+from dsub_dask.storage.writing import check_destination, replacing
 
 _MEMBERS = "members/"
 _NOTES: dict[str, Any] = {
@@ -40,14 +34,15 @@ def save_ensemble(ensemble: Ensemble, path: PathLike, storage_options: dict[str,
             f"cannot save members of the class {name}, which do not freeze to arrays; "
             "pickle the model, or use a built-in learner"
         )
+    check_destination(path, "model", storage_options)
     with replacing(path, storage_options) as stream:
         write_archive(stream, *describe(ensemble))
 
 
 def load_ensemble(path: PathLike, storage_options: dict[str, Any] | None = None) -> Ensemble:
-    filesystem, location = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
+    filesystem, location = locate(path, storage_options)
     if not filesystem.isfile(location):
-        raise FileNotFoundError(f"there is no model file at {location}")
+        raise FileNotFoundError(f"there is no model file at {public_url(location)}")
     try:
         with filesystem.open(location, "rb") as stream:
             manifest, arrays = read_archive(stream)
@@ -59,34 +54,17 @@ def load_ensemble(path: PathLike, storage_options: dict[str, Any] | None = None)
         raise ModelFileError(f"cannot load {location}: {error}") from error
 
 
-def replacing(
-    path: PathLike, storage_options: dict[str, Any] | None = None
-) -> contextlib.AbstractContextManager[IO[bytes]]:
-    """A stream whose content appears at `path` only once it is complete."""
-    return replacing_on(*fsspec.url_to_fs(os.fspath(path), **(storage_options or {})))
-
-
-@contextlib.contextmanager
-def replacing_on(filesystem: fsspec.AbstractFileSystem, location: str) -> Iterator[IO[bytes]]:
-    if not isinstance(filesystem, LocalFileSystem):
-        with tempfile.NamedTemporaryFile() as spool:
-            yield spool
-            spool.flush()
-            filesystem.put_file(spool.name, location)  # An object store shows whole uploads only.
-        return
-    target = Path(location).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as stream:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+def ensemble_of(model: Any, storage_options: dict[str, Any] | None = None) -> Ensemble:
+    """That of a model file, a fitted classifier or a finished grid search."""
+    if isinstance(model, str | os.PathLike):
+        return load_ensemble(model, storage_options)
+    ensemble = getattr(getattr(model, "best_estimator_", model), "ensemble_", model)
+    if not isinstance(ensemble, Ensemble):
+        raise DsubError(
+            "model must be a fitted classifier of dsub_dask or the path of a model file; "
+            f"this {type(model).__name__} is not fitted, or is neither"
+        )
+    return ensemble
 
 
 def describe(ensemble: Ensemble) -> tuple[dict[str, Any], Arrays]:

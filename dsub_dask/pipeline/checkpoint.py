@@ -16,10 +16,10 @@ from dsub_dask.data.dataset import Dataset
 from dsub_dask.errors import DsubError, ModelFileError
 from dsub_dask.learners.predictor import Arrays, digest_arrays
 from dsub_dask.model.archive import read_archive, write_archive
-from dsub_dask.model.file import replacing
 from dsub_dask.pipeline.job import Job
 from dsub_dask.pipeline.plan import blocks_at_once, column_blocks
 from dsub_dask.pipeline.reading import reading_call, table_files
+from dsub_dask.storage.writing import replacing
 
 _data_keys: weakref.WeakKeyDictionary[Job, bytes] = weakref.WeakKeyDictionary()
 

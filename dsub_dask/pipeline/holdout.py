@@ -37,6 +37,11 @@ class Tally:
     pairs: np.ndarray
     scores: list[np.ndarray]
 
+    @property
+    def accuracy(self) -> float:
+        true, predicted, weights = self.pairs
+        return float(np.average(true == predicted, weights=weights))
+
 
 @dataclass(frozen=True, eq=False)
 class _Exam:

@@ -8,25 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from dsub_dask.credentials import public_url
 from dsub_dask.data.binding import bind
+from dsub_dask.data.dataset import warn_of_order
 from dsub_dask.data.output import AGREEMENT, ScoreColumns, check_no_clash
 from dsub_dask.data.output_place import Place
 from dsub_dask.data.output_staging import Staging, open_staging
 from dsub_dask.data.parquet import open_parquet
-from dsub_dask.data.source import Location, ParquetSource, as_parquet_source, name_list
+from dsub_dask.data.source import ParquetSource, as_parquet_source, name_list
 from dsub_dask.errors import DsubError, check_number
 from dsub_dask.model.ensemble import Ensemble
-from dsub_dask.model.file import load_ensemble
+from dsub_dask.model.file import ensemble_of
 from dsub_dask.model.summary import class_labels
 from dsub_dask.pipeline.executor import Executor, open_executor
 from dsub_dask.pipeline.score_plan import plan_targets, run_name
 from dsub_dask.pipeline.score_tasks import TALLIED, Choices, Scoring, join_pieces, score_piece
+from dsub_dask.storage.paths import PathLike
 
 
 def score_parquet(
     model: Any,
-    data: ParquetSource | Location | Sequence[Location],
-    output: Location,
+    data: ParquetSource | PathLike | Sequence[PathLike],
+    output: PathLike,
     keep: str | Sequence[str] | None = (),
     proba: bool = False,
     overwrite: bool = False,
@@ -73,7 +76,7 @@ def score_parquet(
     """
     if overwrite and resume:
         raise DsubError("give overwrite or resume, not both")
-    ensemble = _ensemble_of(model, storage_options)
+    ensemble = ensemble_of(model, storage_options)
     if threshold is not None:
         threshold = check_number("threshold", threshold, 0, 1)
         if len(ensemble.classes) != 2:
@@ -98,19 +101,12 @@ def score_parquet(
                 "class_counts": {str(label): tally[str(code)] for code, label in enumerate(labels)},
             }
             staging.publish(summary)
-    return {"output": os.fspath(output), **summary, "n_resumed": n_resumed, "foreign_files": staging.foreign}
-
-
-def _ensemble_of(model: Any, storage_options: dict[str, Any] | None) -> Ensemble:
-    if isinstance(model, str | os.PathLike):
-        return load_ensemble(model, storage_options)
-    ensemble = getattr(getattr(model, "best_estimator_", model), "ensemble_", None)
-    if not isinstance(ensemble, Ensemble):
-        raise DsubError(
-            "model must be a fitted classifier of dsub_dask or the path of a model file; "
-            f"this {type(model).__name__} is not fitted, or is neither"
-        )
-    return ensemble
+    return {
+        "output": public_url(os.fspath(output)),
+        **summary,
+        "n_resumed": n_resumed,
+        "foreign_files": staging.foreign,
+    }
 
 
 def _prepare(ensemble: Ensemble, source: ParquetSource, place: Place, choices: Choices) -> Scoring:
@@ -120,6 +116,8 @@ def _prepare(ensemble: Ensemble, source: ParquetSource, place: Place, choices: C
     targets = plan_targets(table, ensemble, place.single)
     place.check_apart(source, [file.path for file in table.files], [target.name for target in targets])
     binding = bind(ensemble, table)
+    if place.single:
+        warn_of_order(table)
 
     figures = [f"proba_{label}" for label in class_labels(ensemble.classes)] if choices.proba else []
     figures += [AGREEMENT] if choices.agreement else []

@@ -15,8 +15,8 @@ from dsub_dask.data.output_place import Place
 from dsub_dask.data.output_staging import staged_name
 from dsub_dask.data.parquet import ParquetTable
 from dsub_dask.model.ensemble import Ensemble
-from dsub_dask.model.file import replacing_on
 from dsub_dask.pipeline.score_plan import Piece, Target
+from dsub_dask.storage.writing import replacing_on
 
 # One call of the model takes in, and gives back, at most about this many values.
 _SLICE_VALUES = 1 << 21

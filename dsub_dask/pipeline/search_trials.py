@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsub_dask.data.dataset import Dataset
+from dsub_dask.errors import DsubError
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.predictor import Layout
 from dsub_dask.methods.columns import Columns
@@ -173,7 +174,9 @@ def _run_trials(
                 arrays, Layout.of(subspaces, trained.n_categories[places], target.n_classes)
             )
             results.append(predictor.vote(tested.take(places).floats(), soft=False)[0])
-        except ValueError:
+        except ValueError as error:
+            if learner.family != "sklearn" and not isinstance(error, DsubError):
+                raise
             # A user's estimator may need more rows than a fold has, or more features than a small subspace.
             # If it cannot be fitted at all, the final fit says why.
             results.append(None)

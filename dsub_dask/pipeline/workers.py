@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import distributed
 
 from dsub_dask import __version__
-from dsub_dask.data.credentials import public_url
 from dsub_dask.errors import DsubError
 from dsub_dask.pipeline.memory import IMPORT_BYTES, USABLE_SHARE, in_units
 
@@ -50,7 +49,7 @@ def check_path(client: distributed.Client, filesystem: Any, path: str) -> None:
     for address, found in _ask_workers(client, lambda: filesystem.exists(path)).items():
         if not found:
             raise DsubError(
-                f"the worker {address} cannot see {public_url(path)}; "
+                f"the worker {address} cannot see {path}; "
                 "mount the data at that path on every worker, or use object storage"
             )
 

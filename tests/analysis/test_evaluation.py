@@ -93,7 +93,8 @@ def test_labels_of_another_type_are_matched(fitted, model, frame):
 
 def test_the_command_tells_a_model_from_data_by_content(model, data, tmp_path):
     saved = tmp_path / "model.parquet"
-    model.fit(data, "label").save(saved)
+    model.fit(data, "label").save(tmp_path / "model.dsub")
+    (tmp_path / "model.dsub").rename(saved)
     tested, folded = (evaluate(model, data, "label", cv=cv).to_dict() for cv in (None, 5))
     assert as_json("evaluate", saved, data, "--label", "label") == tested
     assert as_json("evaluate", *sorted(data.iterdir()), "--model", saved, "--label", "label") == tested

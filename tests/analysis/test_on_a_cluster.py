@@ -3,7 +3,6 @@
 import dask.dataframe as dd
 
 from dsub_dask import evaluate, study, tune
-from dsub_dask.analysis import study_output
 
 
 def test_evaluate_on_files_and_on_a_dask_frame(model, frame, data, request):
@@ -28,7 +27,7 @@ def test_tune_with_more_tasks_than_slots(model, frame, data, request):
 
 
 def test_study(data, tmp_path, request, monkeypatch):
-    monkeypatch.setattr(study_output, "write_study", lambda *_: None)
+    monkeypatch.setattr("dsub_dask.analysis.experiment.write_study", lambda *_: None)
     grid = {"learners": ["nb"], "measures": ["mutual_info"], "n_estimators": [3], "alphas": [0.2]}
     local = study(data, tmp_path / "local", **grid).accuracy
     request.getfixturevalue("client")

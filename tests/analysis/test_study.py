@@ -5,7 +5,6 @@ from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
 
 from dsub_dask import DeterministicSubspaceClassifier, RandomSubspaceClassifier, study
-from dsub_dask.analysis import study_output
 from dsub_dask.analysis.experiment import PAPER_LEARNERS
 from dsub_dask.analysis.findings import Study
 from dsub_dask.analysis.significance import combined_f_test, friedman
@@ -25,7 +24,7 @@ def sets(frame, tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(study_output, "write_study", lambda *_: None)
+    monkeypatch.setattr("dsub_dask.analysis.experiment.write_study", lambda *_: None)
 
 
 @pytest.mark.parametrize("learner", PAPER_LEARNERS)

@@ -1,5 +1,6 @@
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 
@@ -46,3 +47,17 @@ def test_a_table_is_checked_against_a_model(tmp_path):
     assert (report["unseen"], report["missing"], report["problems"]) == (40, 25, [])
     (problem,) = check(TABLE.rename_columns({"size": "Size"}), model=model)["problems"]
     assert "did you mean 'Size'" in problem
+
+
+def test_weights_and_groups_are_checked_and_are_no_features():
+    table = changed(mixed_table(), w=np.full(60, -1), g=pa.nulls(60, pa.int8()))
+    report = check(table, "y", sample_weight="w", groups="g")
+    assert report["n_features"] == 6
+    assert [problem.split()[1] for problem in report["problems"]] == ["weight", "group"]
+
+
+def test_a_dask_frame_is_described_as_its_pandas_frame_is(client):
+    frame = mixed_table().to_pandas()
+    model, lazy = fit(frame), dd.from_pandas(frame, 3)
+    assert check(lazy, "y") == check(frame, "y")
+    assert check(lazy, model=model) == check(frame, model=model)

@@ -10,8 +10,9 @@ import s3fs
 from numpy.testing import assert_array_equal
 
 from dsub_dask import DsubError, ParquetSource
-from dsub_dask.data.credentials import public_url
+from dsub_dask.credentials import public_url
 from dsub_dask.data.parquet import open_parquet
+from tests.commands import command
 from tests.data.tables import fit, mixed_table
 from tests.object_store import s3  # noqa: F401
 
@@ -79,3 +80,32 @@ def test_remote_reads_are_coalesced_and_notice_a_change(bucket, monkeypatch):
     upload(TABLE, path, options)
     with pytest.raises(DsubError, match="changed during the run"):
         table.read(np.arange(3))
+
+
+def test_files_without_a_suffix_are_read_and_never_replaced(bucket):
+    url, options = bucket
+    upload(TABLE.drop_columns("y"), path := f"{url}/t/y=a/000000_0", options)
+    with pytest.raises(DsubError, match="is a Parquet file"):
+        fit(TABLE).save(path, options)
+    assert open_parquet(ParquetSource(f"{url}/t", storage_options=options)).n_rows == 2 * len(TABLE)
+
+
+def test_keys_in_a_url_reach_every_output_and_no_message(bucket):
+    url, options = bucket
+    keyed = url.replace("://", f"://{options['key']}:{options['secret']}@")
+    store = ["--storage-option", f"endpoint_url={options['endpoint_url']}"]
+    fitting = "--label", "y", "--estimator", "nb", "--alpha", 0.5, "--report", f"{keyed}/r.html"
+    for status, *arguments in (
+        (0, "fit", f"{keyed}/t", "-o", f"{keyed}/m.dsub", *fitting),
+        (0, "inspect", f"{keyed}/m.dsub"),
+        (0, "predict", f"{keyed}/m.dsub", f"{keyed}/t", "-o", f"{keyed}/out"),
+        (0, "rank", f"{keyed}/t", "--label", "y", "-o", f"{keyed}/rank.parquet"),
+        (1, "inspect", f"{keyed}/absent.dsub"),
+        (1, "predict", f"{keyed}/m.dsub", f"{keyed}/t", "-o", f"{keyed}/t/out"),
+        (1, "fit", f"{keyed}/t", "-o", f"{keyed}/t/y=a/0.parquet", *fitting),
+    ):
+        outcome = command(*arguments, *store)
+        assert outcome.status == status, outcome.err
+        assert "dummy" not in outcome.out + outcome.err
+    written = {path.rpartition("/")[2] for path in fsspec.filesystem("s3", **options).ls(url, refresh=True)}
+    assert written == {"t", "m.dsub", "r.html", "out", "rank.parquet"}

@@ -36,7 +36,7 @@ def oracle(learner, n_terms):
     if isinstance(learner, Ridge):
         peer = RidgeClassifier(alpha=learner.alpha or 0.1 * n_terms + 1)
     elif isinstance(learner, Logistic):
-        peer = LogisticRegression(C=learner.C, solver="newton-cg", tol=1e-10, max_iter=1000)
+        peer = LogisticRegression(alpha=1 / learner.C, solver="newton-cg", tol=1e-10, max_iter=1000)
     elif isinstance(learner, SVM):
         peer = LinearSVC(C=learner.C, dual=False, tol=1e-10, max_iter=100_000)
     else:

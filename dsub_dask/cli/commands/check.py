@@ -1,6 +1,5 @@
 """`dsub-dask check`"""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +10,7 @@ from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
 lazy from dsub_dask.analysis import checking
-lazy from dsub_dask.estimators.loading import load
+lazy from dsub_dask.model.file import load_ensemble
 
 _LISTED = 20
 
@@ -29,11 +28,17 @@ def check(
     ] = None,
 ) -> None:
     """Describe Parquet data, and list what would stop a fit or a scoring run."""
-    source, reserved = columns.source(data), filter(None, (columns.sample_weight, columns.group))
-    source = replace(source, exclude=[*source.exclude, *reserved])
-    fitted = None if model is None else load(model, columns.storage)
+    fitted = None if model is None else load_ensemble(model, columns.storage)
     with running.connected():
-        report = checking.check(source, label, fitted, n_jobs=running.n_jobs, verbose=not out.quiet)
+        report = checking.check(
+            columns.source(data),
+            label,
+            fitted,
+            sample_weight=columns.sample_weight,
+            groups=columns.group,
+            n_jobs=running.n_jobs,
+            verbose=not out.quiet,
+        )
     if out.result(report):
         _show(report, out)
     if problems := report["problems"]:

@@ -9,11 +9,13 @@ from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
 lazy from dsub_dask.analysis import evaluation
-lazy from dsub_dask.analysis.file_kinds import file_kind
-lazy from dsub_dask.analysis.findings import records
 lazy from dsub_dask.analysis.metrics import Evaluation
-lazy from dsub_dask.analysis.report import check_report_path, write_report
+lazy from dsub_dask.analysis.records import records
+lazy from dsub_dask.analysis.report import write_report
 lazy from dsub_dask.estimators.loading import load
+lazy from dsub_dask.storage.kinds import file_kind
+lazy from dsub_dask.storage.paths import locate
+lazy from dsub_dask.storage.writing import check_destination
 
 _LISTED_CLASSES = 30
 _MATRIX_CLASSES = 10
@@ -40,12 +42,12 @@ def evaluate(
     report: Report = None,
 ) -> None:
     """Test a saved model on labelled data, or cross-validate the options of a fit."""
-    if model is None and file_kind(data[0], columns.storage) == "model":
+    if model is None and file_kind(*locate(data[0], columns.storage)) == "model":
         model, *data = data
     if not data:
         raise DsubError(f"{model} is a model file; give the labelled data after it")
     if report is not None:
-        check_report_path(report)
+        check_destination(report, "report", columns.storage)
     if model is None:
         classifier = parameters.classifier(running.n_jobs, verbose=False)
     else:
@@ -65,7 +67,7 @@ def evaluate(
         if report is not None and model is None:
             classifier.fit(source, label, weight, columns.group)  # The page describes a model of all rows.
     if report is not None:
-        write_report(classifier, report, result)
+        write_report(classifier, report, result, columns.storage)
     if result.unseen:
         listed = ", ".join(map(repr, result.unseen[:5])) + ", ..." * (len(result.unseen) > 5)
         out.note(

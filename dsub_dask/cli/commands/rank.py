@@ -7,9 +7,10 @@ import typer
 from dsub_dask.cli.options import ColumnOptions, Data, Label, ModelOptions
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
+from dsub_dask.credentials import public_url
 from dsub_dask.errors import DsubError
 lazy from dsub_dask.analysis import ranking
-lazy from dsub_dask.analysis.findings import records
+lazy from dsub_dask.analysis.records import records
 lazy from dsub_dask.data.export import check_export, export_frame
 
 _LISTED = 20
@@ -46,6 +47,7 @@ def rank(
         )
     if output is not None:
         export_frame(table, output, columns.storage)
+        output = public_url(output)
     rows = records(table[: _LISTED if top is None and not out.json else top])
     n_usable = int(table["score"].count())
     summary = {"measure": measure, "n_features": len(table), "n_usable": n_usable, "output": output}

@@ -9,7 +9,8 @@ from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.errors import DsubError
 lazy from dsub_dask.analysis import experiment
-lazy from dsub_dask.analysis.findings import TITLES, records
+lazy from dsub_dask.analysis.findings import TITLES
+lazy from dsub_dask.analysis.records import records
 lazy from dsub_dask.analysis.study_output import formatted
 
 

@@ -4,13 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
-from dsub_dask.cli.commands.fit import _check_destination
 from dsub_dask.cli.options import ColumnOptions, Data, Label, ModelOptions, parse_pairs, parse_value
 from dsub_dask.cli.output import Output
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.cli.summary import note_cautions
+from dsub_dask.credentials import public_url
+from dsub_dask.errors import DsubError
 lazy from dsub_dask.analysis import tuning
 lazy from dsub_dask.model.summary import summarise
+lazy from dsub_dask.storage.writing import check_destination
 
 
 def tune(
@@ -39,8 +41,12 @@ def tune(
 ) -> None:
     """Cross-validate every combination in a grid of parameters."""
     if output is not None:
-        _check_destination(output)
+        check_destination(output, "model", columns.storage)
     values = _parse_grid(grid)
+    if parameters.param and "estimator" in values:
+        raise DsubError(
+            "the grid's learners would replace the one that --param sets; give --grid estimator__NAME=VALUE"
+        )
     model = parameters.classifier(running.n_jobs, verbose=not out.quiet)
     with running.connected():
         result = tuning.tune(
@@ -58,6 +64,7 @@ def tune(
         best.save(output, columns.storage)
         note_cautions(summarise(best.ensemble_) | {"left_out": best.left_out_}, out)
     rows = result.results.to_dict("records")
+    output = output and public_url(output)
     summary = {"best_params": result.best_params, "best_score": result.best_score, "model": output}
     if out.result(summary | {"scoring": scoring, "cv": cv, "results": rows}):
         chosen = ", ".join(f"{name}={value}" for name, value in result.best_params.items())

@@ -1,0 +1,1 @@
+"""Paths and URLs: finding their file system, and writing files without harm to what is there."""
