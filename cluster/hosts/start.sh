@@ -8,8 +8,8 @@ shift 3
 if [ "$role" = worker ]; then
     scheduler=$1
     shift
-    set -- "tls://$scheduler:8786" --nthreads 1 "$@"
+    set -- "tls://$scheduler:8786" --nthreads 1 --preload-nanny dsub_dask.tls_preload "$@"
 fi
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=true
-exec dask "$role" --host "$address" --protocol tls --dashboard-address 127.0.0.1:0 \
+exec dask "$role" --host "$address" --protocol tls --dashboard-address 127.0.0.1:0 --preload dsub_dask.tls_preload \
     --tls-ca-file "$folder/ca.pem" --tls-cert "$folder/$role.pem" --tls-key "$folder/$role.key" "$@"

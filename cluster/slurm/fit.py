@@ -10,6 +10,7 @@ import sys
 from dask_jobqueue import SLURMCluster
 from distributed import Client
 
+from dsub_dask import tls_preload
 from dsub_dask.cli.main import run
 
 
@@ -24,6 +25,7 @@ def main() -> int:
     parser.add_argument("command", nargs="+")
     settings = vars(parser.parse_args())
     command, n_jobs = settings.pop("command"), settings.pop("jobs")
+    preloads = [f"--{option}={tls_preload.__name__}" for option in ("preload", "preload-nanny")]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with (
         SLURMCluster(
@@ -32,7 +34,7 @@ def main() -> int:
             security=True,
             shared_temp_directory=".",  # The throwaway TLS keys reach the nodes through here.
             scheduler_options={"dashboard_address": "127.0.0.1:0"},
-            worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+            worker_extra_args=["--dashboard-address", "127.0.0.1:0", *preloads],
         ) as cluster,
         Client(cluster),
     ):

@@ -267,7 +267,10 @@ def _numbers(chunk: pa.Array) -> np.ndarray:
         chunk = chunk.cast(pa.string()).cast(pa.float64())
     elif types.is_boolean(chunk.type):
         chunk = chunk.cast(pa.int8())
-    return chunk.to_numpy(zero_copy_only=False)
+    # `to_numpy` imports pandas, which takes longer than scoring a small file.
+    return (
+        chunk.to_numpy(zero_copy_only=False) if chunk.null_count or not len(chunk) else np.from_dlpack(chunk)
+    )
 
 
 def _seconds(chunk: pa.Array) -> np.ndarray:
