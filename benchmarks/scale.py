@@ -186,7 +186,8 @@ def speedup() -> None:
         folder, seconds, loops = table_folder(floats, n_rows, 1000), [], []
         for count in (1, 2):
             with workers(count) as client:
-                seconds.append(measure(f"{n_rows:,} x 1,000, tree", folder, classifier("tree")).seconds)
+                runs = [measure(f"{n_rows:,} x 1,000, tree", folder, classifier("tree")) for _ in range(2)]
+                seconds.append(min(run.seconds for run in runs))
                 loops.append(best_time(lambda: client.gather(client.map(plain_loop, (0, 1), pure=False)))[0])
         verdict("two workers against one", seconds[0] / seconds[1], least=1.7)
         print(f"  => a plain loop gains {loops[0] / loops[1]:.2f}x")

@@ -67,6 +67,14 @@ def test_a_table_of_many_short_chunks_is_read_without_pyarrows_footer_or_decoder
     assert_array_equal(found, by_pyarrow(written(table))[:, rows])
 
 
+def test_chunks_that_lie_far_apart_are_read_one_by_one(tmp_path, monkeypatch):
+    values, columns = np.random.default_rng(0).random((1100, 20)), np.array([3, 500, 501, 1099])
+    pq.write_table(pa.table(list(values), list(map(str, range(1100)))), tmp_path / "t.parquet")
+    opened = open_parquet(tmp_path / "t.parquet")
+    monkeypatch.delattr(OpenFile, "footer")
+    assert_array_equal(opened.read(columns).values, values[columns])
+
+
 def test_files_of_polars_and_duckdb(tmp_path):
     table = numbers()
     pl.from_arrow(table).write_parquet(tmp_path / "polars.parquet")

@@ -96,6 +96,14 @@ def test_a_criterion_equals_its_formula(name, estimator, oracle, n_classes, weig
     np.testing.assert_allclose(judged(criterion_for(name, estimator, X, y, w), X), expected, rtol=1e-7)
 
 
+def test_the_linear_ric_of_a_large_candidate_equals_its_formula_and_gains_nothing_from_a_copy():
+    X, y = blobs(200, 41, 2)
+    X[:, 40] = X[:, 7]
+    values = judged(criterion_for("ric", "lda", X, y), X, listed(range(40), range(41)))
+    expected = linear_ric(X[:, :40], y, np.ones(200))
+    np.testing.assert_allclose(values, [expected, expected + price(200)], rtol=1e-7)
+
+
 def test_the_bic_is_finite_where_a_column_separates_the_classes():
     X, y = blobs(60, 8, 2)
     X[:, 0] = y

@@ -102,15 +102,22 @@ class ChunkIndex:
             self.starts[group, columns],
             self.stops[group, columns],
         )
-        codec, first, last = int(codecs[0]), int(starts.min()), int(stops.max())
+        codec, first, last, sizes = int(codecs[0]), int(starts.min()), int(stops.max()), stops - starts
         if not self.plain[columns].all() or (codecs != codec).any() or codec not in (_UNCOMPRESSED, *_CODECS):
             return None
         most = len(columns) * (32 * n_rows + 512)  # Neither far-flung chunks nor false sizes cost memory.
-        if last - first > 4 * most or (stops - starts).sum() > most:
+        if sizes.sum() > most:
             return None
-        stream.seek(first)
-        stored = np.frombuffer(stream.read(last - first), np.uint8)
-        pages, packed = _gather_pages(stored, starts - first, stops - first, codec, _PAGE_FIELDS, new_stack())
+        if last - first <= 4 * most:
+            stream.seek(first)
+            content, starts = stream.read(last - first), starts - first
+        elif isinstance(stream, pa.OSFile):
+            content = b"".join(map(stream.read_at, sizes.tolist(), starts.tolist(), strict=True))
+            starts = np.cumsum(sizes) - sizes
+        else:  # pyarrow overlaps its requests to a remote store.
+            return None
+        stored = np.frombuffer(content, np.uint8)
+        pages, packed = _gather_pages(stored, starts, starts + sizes, codec, _PAGE_FIELDS, new_stack())
         size = int(pages[pages[:, values.START] < 0, values.N_BYTES].sum())
         if not len(pages) or size > most:
             return None

@@ -90,8 +90,9 @@ def products(vectors: np.ndarray, bounds: np.ndarray, table: np.ndarray, picks: 
         start, stop = bounds[run], bounds[run + 1]
         for i in range(size):
             if len(table):
-                for j in range(i, size):
-                    result[run, i, j] = table[run, picks[i], picks[j]]
+                known, later, out = table[run, picks[i]], picks[i:], result[run, i, i:]
+                for j in range(len(later)):
+                    out[j] = known[np.uint64(later[j])]
             else:
                 left = vectors[picks[i], start:stop]
                 for j in range(i, size):

@@ -23,7 +23,7 @@ from dsub_dask.methods.rase.criterion import LEAST_VARIANCE, Criterion, Sheet, d
 
 # One small factorisation is a chain of dependent steps, so this many of equal size run side by side.
 _LANES = 32
-_LANE_VALUES = 1 << 17
+_MOST_TERMS_IN_LANES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +97,13 @@ def _distances(
     """The squared distance of each candidate; ``order[starts[n]:starts[n + 1]]`` are those of n terms."""
     distances = np.empty(len(picks))
     for size in range(1, len(starts) - 1):
-        n_lanes = max(1, min(_LANES, _LANE_VALUES // (size * size)))
-        systems = np.empty((size, size + 1, n_lanes))
-        for first in range(starts[size], starts[size + 1], n_lanes):
-            count = min(n_lanes, starts[size + 1] - first)
+        if size > _MOST_TERMS_IN_LANES:
+            for n in order[starts[size] : starts[size + 1]]:
+                distances[n] = _distance(vectors, bounds, table, picks[n, :size], tolerance)
+            continue
+        systems = np.empty((size, size + 1, _LANES))
+        for first in range(starts[size], starts[size + 1], _LANES):
+            count = min(_LANES, starts[size + 1] - first)
             for lane in range(count):
                 n = order[first + lane]
                 for i in range(size):
@@ -117,6 +120,19 @@ def _distances(
             for lane in range(count):
                 distances[order[first + lane]] = solved[lane]
     return distances
+
+
+@kernel
+def _distance(
+    vectors: np.ndarray, bounds: np.ndarray, table: np.ndarray, terms: np.ndarray, tolerance: float
+) -> float:
+    covariance, gap = products(vectors, bounds, table, terms)[0], np.empty(len(terms))
+    for i in range(len(terms)):
+        gap[i] = vectors[terms[i], -1]
+    drop_constants(covariance)
+    cholesky(covariance, tolerance)
+    solve_lower(covariance, gap)
+    return dot(gap, gap)
 
 
 @kernel
