@@ -172,7 +172,8 @@ def _table_of_columns(columns: Iterable[Any], names: list[str], named: bool) -> 
         if isinstance(values.dtype, np.dtype):  # Arrow converts an array much sooner than a series.
             values = np.asarray(values)
         try:
-            arrays.append(pa.array(values, from_pandas=True))
+            # NaN already counts as missing among floats, and marking it as null would copy them.
+            arrays.append(pa.array(values, from_pandas=values.dtype not in (np.float32, np.float64)))
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
             arrays.append(pa.nulls(len(values)))
             mixed[column] = (
