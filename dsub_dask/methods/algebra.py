@@ -192,7 +192,13 @@ def add_dots(out: np.ndarray, left: np.ndarray, right: np.ndarray, picks: np.nda
 @kernel
 def gram(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """``A @ A.T`` for ``A = vectors[picks] * scales``. An entry depends on its two vectors alone."""
-    result = np.zeros((len(picks), len(picks)))
+    return gram_top(vectors, picks, scales, len(picks))
+
+
+@kernel
+def gram_top(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray, height: int) -> np.ndarray:
+    """The first `height` rows of `gram`."""
+    result = np.zeros((height, len(picks)))
     chunk = np.empty((len(picks), min(_PANEL_DEPTH, len(scales))))
     for start in range(0, len(scales), _PANEL_DEPTH):
         factors = scales[start : start + _PANEL_DEPTH]

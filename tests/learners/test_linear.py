@@ -15,7 +15,9 @@ from dsub_dask.errors import DsubError
 from dsub_dask.learners import LDA, SVM, Logistic, Ridge
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.linear import margins
+from dsub_dask.learners.linear.design import grams
 from dsub_dask.learners.predictor import Layout
+from dsub_dask.methods.algebra import gram
 from dsub_dask.methods.target import Target
 from tests.members import (
     as_columns,
@@ -215,3 +217,15 @@ def test_training_bytes_cover_the_peak(learner, shape):
 def test_bad_parameters_are_refused(learner):
     with pytest.raises(DsubError, match="must be"):
         learner.check()
+
+
+@pytest.mark.parametrize(("n_common", "n_terms"), [(0, 900), (60, 900), (0, 110)])
+def test_shared_gram_entries_have_the_bits_of_a_members_own(n_common, n_terms):
+    random = np.random.default_rng(0)
+    design, scales = random.normal(size=(n_terms, 150)), random.random(150)
+    subspaces = [
+        random.permutation([*range(n_common), *random.integers(n_common, n_terms, 100 - n_common)])
+        for _ in range(6)
+    ]
+    for picks, matrix in zip(subspaces, grams(design, subspaces, scales), strict=True):
+        np.testing.assert_array_equal(matrix, gram(design, picks, scales))

@@ -35,7 +35,10 @@ from dsub_dask.methods.terms import run_starts
 HISTORY = 10
 
 # Rows that all members read before the next are fetched. This fixes the order of the gradient's sums.
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = 1024
+
+# Terms read side by side. The processor fetches ahead along only a few.
+_STREAMS = 8
 
 # A new Hessian costs about one iteration for every so many terms.
 _TERMS_PER_ITERATION = 16
@@ -165,9 +168,11 @@ def _sweep(
 ) -> None:
     """Multiply the active members' terms by `by_term` into `by_row`, or the other way round.
 
+    A softmax's outputs sum to zero on both sides, so the last follows from the others.
     Numba would compile a copy for each literal `to_rows`, so callers pass a NumPy boolean.
     """
     _, n_outputs, n_rows = by_row.shape
+    n_swept = max(1, n_outputs - 1)
     for member in range(len(active)):
         if active[member] and to_rows:
             by_row[member] = 0.0
@@ -177,12 +182,21 @@ def _sweep(
         for member in range(len(active)):
             if active[member]:
                 own = picks[starts[member] : starts[member + 1]]
-                terms = _shaped(by_term[member], n_outputs, len(own))
-                rows = by_row[member, :, low : low + _CHUNK_ROWS]
+                terms = _shaped(by_term[member], n_swept, len(own))
+                rows = by_row[member, :n_swept, low : low + _CHUNK_ROWS]
                 if to_rows:
-                    add_product(rows, terms, design[:, low:], own)
+                    for first in range(0, len(own), _STREAMS):
+                        add_product(rows, terms[:, first:], design[:, low:], own[first : first + _STREAMS])
                 else:
                     add_dots(terms, rows, design[:, low:], own)
+    for member in range(len(active) if n_swept < n_outputs else 0):
+        if active[member]:
+            size = starts[member + 1] - starts[member]
+            outputs = by_row[member] if to_rows else _shaped(by_term[member], n_outputs, size)
+            last = outputs[n_swept]
+            for c in range(n_swept):
+                for i in range(len(last)):
+                    last[i] -= outputs[c, i]
 
 
 @kernel

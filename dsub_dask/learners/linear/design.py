@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dsub_dask.learners.linear.predictor import n_outputs
-from dsub_dask.methods.algebra import add_dots, gram
+from dsub_dask.methods.algebra import add_dots, gram, gram_top
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.target import Target
@@ -94,25 +94,50 @@ def dots(left: np.ndarray, design: np.ndarray, picks: np.ndarray) -> np.ndarray:
 
 
 def grams(design: np.ndarray, subspaces: Sequence[np.ndarray], scales: np.ndarray) -> Iterator[np.ndarray]:
-    """A fresh Gram matrix for each subspace, cut from that of their union if this is less work.
+    """A fresh Gram matrix for each subspace. The entries of a core of terms are computed once for all.
 
-    Both ways give the same bits.
+    The core is every term, those that most subspaces hold, or none: whichever is least work. All give
+    the same bits.
     """
     if not subspaces:
         return
-    used = np.zeros(len(design), bool)
-    used[np.concatenate(subspaces)] = True
-    union = np.flatnonzero(used)
-    if _gram_cost(len(union)) < sum(_gram_cost(len(picks)) for picks in subspaces):
-        shared, positions = gram(design, union, scales), np.cumsum(used) - 1
-        yield from (submatrix(shared, positions[picks]) for picks in subspaces)
-    else:
-        yield from (gram(design, picks, scales) for picks in subspaces)
+    every = np.concatenate(subspaces)
+    holders, starts = np.bincount(every), run_starts(np.array(list(map(len, subspaces))))
+    n_used = np.count_nonzero(holders)
+
+    def work(in_core: np.ndarray) -> int:
+        rests = np.diff(run_starts(~in_core[every])[starts])
+        return _gram_work(np.count_nonzero(in_core), n_used) + _gram_work(rests, rests).sum()
+
+    in_core = min((holders > fewest for fewest in (len(every), len(subspaces) // 2, 0)), key=work)
+    order = np.concatenate([np.flatnonzero(in_core), np.flatnonzero(~in_core & (holders > 0))])
+    places, height = np.zeros(len(holders), np.int64), int(np.count_nonzero(in_core))
+    places[order] = np.arange(n_used)
+    shared = gram_top(design, order, scales, height) if height else None
+    for picks in subspaces:
+        own = gram(design, picks[~in_core[picks]], scales)
+        yield own if shared is None else _merged(shared, places[picks], own)
 
 
-def _gram_cost(n_terms: int) -> int:
-    """Copying a term into the kernel's panels costs about as much as its products with 64 others."""
-    return n_terms * (n_terms + 64)
+def _gram_work(height: Any, width: Any) -> Any:
+    """Copying a term into the kernel's panels costs about as much as its products with 32 others."""
+    return height * (2 * width - height) + 64 * width * (height > 0)
+
+
+@kernel
+def _merged(shared: np.ndarray, places: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the terms at `places`: the core's entries from `shared`, the others from `own`."""
+    result, rest = np.empty((len(places), len(places))), np.flatnonzero(places >= len(shared))
+    for i in np.flatnonzero(places < len(shared)):
+        row = shared[places[i]]
+        for j in range(len(places)):
+            result[i, j] = row[np.uint64(places[j])]
+        for j in rest:
+            result[j, i] = result[i, j]
+    for i in range(len(rest)):
+        for j in range(len(rest)):
+            result[rest[i], rest[j]] = own[i, j]
+    return result
 
 
 @kernel
