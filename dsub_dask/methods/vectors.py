@@ -12,6 +12,18 @@ def has_avx512(context: Any) -> bool:
     return "+avx512f" in context.codegen().magic_tuple()[2]
 
 
+def has_avx2(context: Any) -> bool:
+    return "+avx2" in context.codegen().magic_tuple()[2]
+
+
+def look_up(builder: Any, name: str, vector_type: Any, rows: list[list], index: Any) -> Any:
+    """One of the constant `rows`, as a vector."""
+    if (table := builder.module.globals.get(name)) is None:
+        values = ir.ArrayType(vector_type, len(rows))([vector_type(row) for row in rows])
+        table = cgutils.global_constant(builder, name, values)
+    return builder.load(builder.gep(table, [INT64(0), builder.zext(index, INT64)]))
+
+
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call one of LLVM's intrinsics."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -128,12 +128,12 @@ def _gram_work(height: Any, width: Any) -> Any:
 def _merged(shared: np.ndarray, places: np.ndarray, own: np.ndarray) -> np.ndarray:
     """The Gram matrix of the terms at `places`: the core's entries from `shared`, the others from `own`."""
     result, rest = np.empty((len(places), len(places))), np.flatnonzero(places >= len(shared))
-    for i in np.flatnonzero(places < len(shared)):
-        row = shared[places[i]]
+    for term in np.flatnonzero(places < len(shared)):
+        row = shared[places[term]]
         for j in range(len(places)):
-            result[i, j] = row[np.uint64(places[j])]
-        for j in rest:
-            result[j, i] = result[i, j]
+            result[term, j] = row[np.uint64(places[j])]
+        for other in rest:
+            result[other, term] = result[term, other]
     for i in range(len(rest)):
         for j in range(len(rest)):
             result[rest[i], rest[j]] = own[i, j]
