@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from dsub_dask.analysis.records import records
 from dsub_dask.pipeline.holdout import Tally
@@ -79,18 +78,11 @@ class Evaluation:
     def per_class(self) -> pd.DataFrame:
         """Each class's rows, precision, recall, F1 and AUC; NaN where one is not defined."""
         counts = self.counts
-        precision, recall, f1, _ = precision_recall_fscore_support(
-            counts.row,
-            counts.col,
-            labels=range(len(self.classes)),
-            average=None,
-            sample_weight=counts.data,
-            zero_division=np.nan,
-        )
+        hits, rows, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        with np.errstate(invalid="ignore"):
+            precision, recall, f1 = hits / predicted, hits / rows, 2 * hits / (rows + predicted)
         figures = {"precision": precision, "recall": recall, "f1": f1, "auc": self.class_auc}
-        return pd.DataFrame(
-            {"class": pd.Series(self.classes, dtype=object), "rows": counts.sum(axis=1)} | figures
-        )
+        return pd.DataFrame({"class": pd.Series(self.classes, dtype=object), "rows": rows} | figures)
 
     @property
     def baseline(self) -> dict[str, Any]:
@@ -125,7 +117,10 @@ class Evaluation:
 
 
 def _area(scores: np.ndarray, own: np.ndarray, others: np.ndarray) -> float:
+    """The area under the ROC curve. Importing scikit-learn's takes longer than a small evaluation."""
     if not (own.any() and others.any()):
         return np.nan
-    is_own = np.repeat([True, False], len(scores))
-    return float(roc_auc_score(is_own, np.tile(scores, 2), sample_weight=np.concatenate([own, others])))
+    places = np.unique(scores, return_inverse=True)[1]
+    own, others = np.bincount(places, own), np.bincount(places, others)
+    beaten = np.cumsum(others) - others / 2  # A tie counts half.
+    return float(np.average(beaten, weights=own) / others.sum())

@@ -28,7 +28,7 @@ from dsub_dask.pipeline.memory import IMPORT_BYTES
 from dsub_dask.pipeline.progress import progress_bar
 from dsub_dask.pipeline.workers import check_path, check_scheduler, worker_capacities
 
-# Calls that are made on demand carry data, so only this many for each slot are out at a time.
+# Of calls that are made on demand, only this many for each slot are out at a time.
 _CALLS_AHEAD = 2
 
 # On a worker, by the number of tasks that may run at once. Dask's own resources would do this only on

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+lazy from scipy.special import logit
 
 from dsub_dask.data.binding import Binding, bind
 from dsub_dask.data.table import Table

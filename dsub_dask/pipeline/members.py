@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -86,7 +87,8 @@ def _train(
     calls: list[Call] = []
     for group in groups:
         if pieces:
-            calls.append((_pieces_for(pieces, course, group), job.target, shared, group))
+            # Handed out as workers come free: placed all at once, too many go where the pieces first lie.
+            calls.append(partial(tuple, (_pieces_for(pieces, course, group), job.target, shared, group)))
         else:
             n_rows = len(job.training.target)
             held_rows = min(n_rows, len(group) * course.sampling.size(n_rows))

@@ -23,9 +23,8 @@ def test_the_figures_are_scikit_learns(voting, weighted, model, frame, data, mon
     assert result.accuracy == pytest.approx(metrics.accuracy_score(y, predicted, **weights))
     assert result.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(y, predicted, **weights))
     assert result.auc == pytest.approx(metrics.roc_auc_score(y, shares, multi_class="ovr", **weights))
-    assert result.per_class["f1"].tolist() == pytest.approx(
-        metrics.f1_score(y, predicted, average=None, **weights)
-    )
+    expected = metrics.precision_recall_fscore_support(y, predicted, average=None, **weights)[:3]
+    assert pytest.approx(np.array(expected)) == result.per_class[["precision", "recall", "f1"]].to_numpy().T
     assert result.baseline["accuracy"] == pytest.approx(metrics.accuracy_score(y, ["a"] * 240, **weights))
 
 

@@ -112,6 +112,10 @@ class NaiveBayes(Learner):
     ) -> np.ndarray:
         rows, starts = target.half_class_rows
         log_totals = logs(target.half_totals)
+        halves = [
+            (tested, target.codes[tested].astype(np.float64), target.row_weights[tested])
+            for tested in (np.flatnonzero(target.halves == half).astype(np.uint32) for half in range(2))
+        ]
         correct = np.empty((len(columns), 2))
         for span, tile in columns.tiles():
             if prepared is None:
@@ -121,10 +125,7 @@ class NaiveBayes(Learner):
             for half in range(2):
                 trained = np.ascontiguousarray(moments[:, 1 - half : 2 - half])
                 gaussians, _ = _fit_gaussians(trained, float(self.var_smoothing))
-                tested = rows[starts[half * target.n_classes] : starts[(half + 1) * target.n_classes]]
-                correct[span, half] = correct_weight(
-                    tile, gaussians, log_totals[1 - half], tested, target.codes, target.row_weights
-                )
+                correct[span, half] = correct_weight(tile, gaussians, log_totals[1 - half], *halves[half])
         accuracy = target.mean_accuracy(correct)
         if len(text := np.flatnonzero(columns.n_categories)):
             accuracy[text] = super().column_accuracy(columns.take(text), target)
@@ -192,23 +193,21 @@ def correct_weight(
     gaussians: np.ndarray,
     log_priors: np.ndarray,
     rows: np.ndarray,
-    codes: np.ndarray,
+    truths: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
     """The weight of the `rows` that each column alone predicts correctly; a tie goes to the first class.
 
-    Classes are held as floats, so that the loop that scores them vectorises at one width.
+    `truths` and `weights` are those rows' own. Classes are floats, so that the loops vectorise at one width.
     """
     correct = np.zeros(len(tile))
     values, best, votes = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
-    truth, own_weights = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
     for start in range(0, len(rows), _CHUNK_ROWS):
-        chunk = rows[start : start + _CHUNK_ROWS]
-        for i in range(len(chunk)):
-            truth[i], own_weights[i] = codes[chunk[i]], weights[chunk[i]]
+        chunk, truth, own_weights = rows[start : start + _CHUNK_ROWS], truths[start:], weights[start:]
         for j in range(len(tile)):
+            column = tile[j]
             for i in range(len(chunk)):
-                values[i] = tile[j, chunk[i]]
+                values[i] = column[chunk[i]]
             for i in range(len(chunk)):
                 best[i], votes[i] = -np.inf, 0.0
             for c in range(len(log_priors)):

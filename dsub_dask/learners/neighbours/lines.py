@@ -13,15 +13,18 @@ from dsub_dask.learners.neighbours.windows import relative_densities
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import exp
+from dsub_dask.methods.sorting import entry_row, entry_type, sort_columns
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import Terms
-from dsub_dask.methods.voting import ABSTAIN
+from dsub_dask.methods.voting import ABSTAIN, best_classes
 
 # A box of training values is one bandwidth wide, and reaches this many bandwidths from its middle. With
 # these, a class's mean bell is within 1e-11 of the truth; classes nearer than the margin are redone.
 _SERIES_TERMS = 16
 _BOX_REACH = 8.5
 _SAFE_MARGIN = 1e-9
+
+_CHUNK_QUERIES = 256
 
 # (values, rows, codes, weights, scale, queries, extent, n_classes) -> votes
 type LineVotes = Callable[
@@ -54,9 +57,9 @@ def line_accuracy(columns: Columns, target: Target, line_votes: LineVotes, exten
 
 
 def _sorted_with_rows(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # NumPy's default sort is several times faster than its stable one, but its ties differ between CPUs.
-    rows = np.argsort(points)
-    return _order_ties(points, rows), rows
+    entries: np.ndarray = np.empty(points.shape, entry_type(points.shape[1]))
+    sort_columns(points, entries, np.empty((len(points), 3), np.int64))
+    return _unpacked(points, entries)
 
 
 def _sorted_again(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,21 +71,13 @@ def _sorted_again(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.
 
 
 @kernel
-def _order_ties(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Put the `rows` of equal values in ascending order, and return the sorted values."""
-    n_rows = points.shape[1]
-    values = np.empty(points.shape)
-    run_of_row, next_place = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
+def _unpacked(points: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, rows = np.empty(points.shape), np.empty(points.shape, np.int64)
     for j in range(len(points)):
-        run = 0
-        for place in range(n_rows):
-            values[j, place] = points[j, rows[j, place]]
-            run = run if values[j, place] == values[j, run] else place
-            run_of_row[rows[j, place]], next_place[place] = run, place
-        for row in range(n_rows):
-            rows[j, next_place[run_of_row[row]]] = row
-            next_place[run_of_row[row]] += 1
-    return values
+        for place in range(points.shape[1]):
+            row = entry_row(entries[j], place)
+            values[j, place], rows[j, place] = points[j, row], row
+    return values, rows
 
 
 @kernel
@@ -104,36 +99,32 @@ def nearest_votes(
     n_neighbors: float,
     n_classes: int,
 ) -> np.ndarray:
-    """Walk outwards from each query, always taking the nearer side's row."""
-    n_rows = len(values)
-    # Walking left must also meet equal values earliest row first, so it reads each run reversed.
-    leftward, run = np.empty(n_rows, np.int64), 0
+    """A query's neighbours are a window of places. Its start follows from comparisons, without a branch."""
+    n_rows, n_near = len(values), int(min(n_neighbors, len(values)))
+    # The row at each place, for queries to its right and to its left: equal values go earliest row first.
+    met, run = np.empty((n_rows, 2), np.uint32), 0
     for stop in range(1, n_rows + 1):
         if stop == n_rows or values[stop] != values[run]:
             for place in range(run, stop):
-                leftward[place] = rows[run + stop - 1 - place]
+                met[place, 0], met[place, 1] = rows[run + stop - 1 - place], rows[place]
             run = stop
-    votes, scores = np.empty(len(queries), np.int32), np.empty(n_classes)
-    split = 0
-    for i in range(len(queries)):
-        if i > 0 and queries[i] == queries[i - 1]:
-            votes[i] = votes[i - 1]
-            continue
-        while split < n_rows and values[split] < queries[i]:
-            split += 1
-        for c in range(n_classes):
-            scores[c] = 0.0
-        left, right = split - 1, split
-        for _ in range(int(min(n_neighbors, n_rows))):
-            if left < 0 or right == n_rows:
-                go_left = left >= 0
-            else:
-                below, above = gap(queries[i], values[left], scale), gap(queries[i], values[right], scale)
-                go_left = (below < above) | ((below == above) & (leftward[left] < rows[right]))
-            row = leftward[left] if go_left else rows[right]
-            scores[codes[row]] += weights[row]
-            left, right = left - go_left, right + 1 - go_left
-        votes[i] = _first_best(scores)
+    votes, scores = np.empty(len(queries), np.int32), np.empty((n_classes, _CHUNK_QUERIES))
+    best, split = np.empty(_CHUNK_QUERIES), 0
+    for start in range(0, len(queries), _CHUNK_QUERIES):
+        chunk = queries[start : start + _CHUNK_QUERIES]
+        scores[:] = 0.0
+        for i, query in enumerate(chunk):
+            while split < n_rows and values[split] < query:
+                split += 1
+            first = max(0, split - n_near)
+            for place in range(first, min(split, n_rows - n_near)):
+                left, right = np.uint64(place), np.uint64(place + n_near)
+                below, above = gap(query, values[left], scale), gap(query, values[right], scale)
+                first += (above < below) | ((above == below) & (met[right, 1] < met[left, 0]))
+            for place in range(first, first + n_near):
+                row = met[np.uint64(place), np.uint64(place >= split)]
+                scores[np.uint32(codes[row]), i] += weights[row]
+        best_classes(scores, votes[start : start + len(chunk)], best)
     return votes
 
 
