@@ -94,6 +94,9 @@ class ParquetTable(Table):
             for column in np.intersect1d(columns, list(drift)).tolist():
                 raise DsubError(drift[column])
 
+    def release(self) -> None:
+        pa.default_memory_pool().release_unused()
+
     def folder_texts(self, column: int) -> list[str | None] | None:
         name = (self.schema.names or [])[column]
         is_key = self.key is None and all(name in file.partition for file in self.files)

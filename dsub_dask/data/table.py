@@ -63,6 +63,9 @@ class Table(ABC):
     def require(self, columns: np.ndarray) -> None:  # noqa: B027
         """Refuse if the table's files disagree on any of `columns`."""
 
+    def release(self) -> None:  # noqa: B027
+        """Give back the memory that reading has left idle in this process."""
+
     def folder_texts(self, column: int) -> list[str | None] | None:
         """The values of a column that is named by ``key=value`` folders; None for any other."""
         return None

@@ -130,8 +130,11 @@ def _input_pieces(
         handles = executor.start("Reading inputs", read_inputs, calls, at_once=blocks_at_once(job, runs))
     else:
         return []
+    if not executor.is_local:
+        return list(zip(firsts, handles, strict=True))
+    job.training.dataset.table.release()  # The join is a fit's peak.
     # Threads share one join, of which a group that holds most inputs needs no copy.
-    return [(0, Piece.join(handles))] if executor.is_local else list(zip(firsts, handles, strict=True))
+    return [(0, Piece.join(handles))]
 
 
 def _pieces_for(pieces: list[tuple[int, Handle]], course: Course, group: list[int]) -> list[Handle]:

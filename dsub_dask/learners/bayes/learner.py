@@ -112,10 +112,7 @@ class NaiveBayes(Learner):
     ) -> np.ndarray:
         rows, starts = target.half_class_rows
         log_totals = logs(target.half_totals)
-        halves = [
-            (tested, target.codes[tested].astype(np.float64), target.row_weights[tested])
-            for tested in (np.flatnonzero(target.halves == half).astype(np.uint32) for half in range(2))
-        ]
+        weights = target.row_weights[rows]
         correct = np.empty((len(columns), 2))
         for span, tile in columns.tiles():
             if prepared is None:
@@ -125,7 +122,9 @@ class NaiveBayes(Learner):
             for half in range(2):
                 trained = np.ascontiguousarray(moments[:, 1 - half : 2 - half])
                 gaussians, _ = _fit_gaussians(trained, float(self.var_smoothing))
-                correct[span, half] = correct_weight(tile, gaussians, log_totals[1 - half], *halves[half])
+                correct[span, half] = correct_weight(
+                    tile, gaussians, log_totals[1 - half], rows, starts[half * target.n_classes :], weights
+                )
         accuracy = target.mean_accuracy(correct)
         if len(text := np.flatnonzero(columns.n_categories)):
             accuracy[text] = super().column_accuracy(columns.take(text), target)
@@ -193,31 +192,30 @@ def correct_weight(
     gaussians: np.ndarray,
     log_priors: np.ndarray,
     rows: np.ndarray,
-    truths: np.ndarray,
+    starts: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """The weight of the `rows` that each column alone predicts correctly; a tie goes to the first class.
+    """The weight that each column alone predicts correctly; a tie goes to the first class.
 
-    `truths` and `weights` are those rows' own. Classes are floats, so that the loops vectorise at one width.
+    Class c has ``rows[starts[c]:starts[c + 1]]``, and `weights` are in the order of `rows`.
     """
-    correct = np.zeros(len(tile))
-    values, best, votes = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
-    for start in range(0, len(rows), _CHUNK_ROWS):
-        chunk, truth, own_weights = rows[start : start + _CHUNK_ROWS], truths[start:], weights[start:]
-        for j in range(len(tile)):
-            column = tile[j]
-            for i in range(len(chunk)):
-                values[i] = column[chunk[i]]
-            for i in range(len(chunk)):
-                best[i], votes[i] = -np.inf, 0.0
-            for c in range(len(log_priors)):
-                mean, steepness, height = gaussians[j, c, 0], gaussians[j, c, 1], gaussians[j, c, 2]
-                log_prior, own = log_priors[c], float(c)
+    correct, n_classes = np.zeros(len(tile)), len(log_priors)
+    values, own, hits = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
+    for j in range(len(tile)):
+        for truth in range(n_classes):
+            for start in range(starts[truth], starts[truth + 1], _CHUNK_ROWS):
+                column, chunk = tile[j], rows[start : min(start + _CHUNK_ROWS, starts[truth + 1])]
                 for i in range(len(chunk)):
-                    score = log_prior + log_density(values[i], mean, steepness, height)
-                    votes[i] = max(votes[i], own if score > best[i] else 0.0)
-                    best[i] = max(best[i], score)
-            for i in range(len(chunk)):
-                values[i] = 1.0 if votes[i] == truth[i] else 0.0
-            correct[j] += dot(values[: len(chunk)], own_weights)
+                    values[i] = column[chunk[i]]
+                for turn in range(n_classes):
+                    c = (truth + turn) % n_classes
+                    mean, steepness, height = gaussians[j, c, 0], gaussians[j, c, 1], gaussians[j, c, 2]
+                    log_prior = log_priors[c]
+                    for i in range(len(chunk)):
+                        score = log_prior + log_density(values[i], mean, steepness, height)
+                        if turn == 0:
+                            own[i], hits[i] = score, 1.0
+                        else:
+                            hits[i] *= own[i] > score if c < truth else own[i] >= score
+                correct[j] += dot(hits[: len(chunk)], weights[start:])
     return correct
