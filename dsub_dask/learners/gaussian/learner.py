@@ -42,6 +42,7 @@ class _GaussianLearner(Learner):
     def column_accuracy(self, columns: Columns, target: Target, prepared: Any = None) -> np.ndarray:
         halves = [np.flatnonzero(target.halves == half) for half in range(2)]
         samples = [target.take(rows) for rows in halves]
+        by_class = [group_rows(sample.codes, target.n_classes) for sample in samples]
         no_priors = np.zeros(target.n_classes)
         correct = np.empty((len(columns), 2))
         width = max(1, _BLOCK_VALUES // len(target))
@@ -51,9 +52,9 @@ class _GaussianLearner(Learner):
             for half, tested in enumerate(samples):
                 terms = Terms.learn(parts[1 - half], samples[1 - half])
                 gaussians = self._fit_single_terms(terms.apply(parts[1 - half]), samples[1 - half])
-                rows = np.arange(len(tested), dtype=np.uint32)
+                rows, starts = by_class[half]
                 correct[start : start + width, half] = correct_weight(
-                    terms.apply(parts[half]), gaussians, no_priors, rows, tested.codes, tested.row_weights
+                    terms.apply(parts[half]), gaussians, no_priors, rows, starts, tested.row_weights[rows]
                 )
         accuracy = target.mean_accuracy(correct)
         if len(text := np.flatnonzero(columns.n_categories)):
