@@ -49,7 +49,9 @@ class Evaluation:
         if (counts.data == counts.data.round()).all():
             counts = counts.astype(np.int64)
         # Folds have different models, whose scores are not on one scale, so AUC is not pooled.
-        areas = pd.DataFrame([[_area(*own) for own in tally.scores] for tally in tallies]).mean()
+        areas = pd.DataFrame(
+            [[_area(own, others) for _, own, others in tally.scores] for tally in tallies]
+        ).mean()
         if size == 2:
             areas[:] = areas.iloc[-1]  # The first class's share may round differently.
         folds = [tally.accuracy for tally in tallies]
@@ -116,11 +118,9 @@ class Evaluation:
         return f"<Evaluation on {self.n_rows:,} rows: {', '.join(figures)}>"
 
 
-def _area(scores: np.ndarray, own: np.ndarray, others: np.ndarray) -> float:
+def _area(own: np.ndarray, others: np.ndarray) -> float:
     """The area under the ROC curve. Importing scikit-learn's takes longer than a small evaluation."""
     if not (own.any() and others.any()):
         return np.nan
-    places = np.unique(scores, return_inverse=True)[1]
-    own, others = np.bincount(places, own), np.bincount(places, others)
     beaten = np.cumsum(others) - others / 2  # A tie counts half.
     return float(np.average(beaten, weights=own) / others.sum())

@@ -30,8 +30,8 @@ class Tally:
     pairs : array of shape (3, m)
         True class, predicted class and weight.
     scores : list of arrays of shape (3, m)
-        For each of the model's classes: a score, the weight of the class's rows that got it, and that of
-        the other rows.
+        For each of the model's classes: the distinct scores in ascending order, the weight of the class's
+        rows that got each, and that of the other rows.
     """
 
     pairs: np.ndarray
@@ -84,7 +84,8 @@ def tally_predictions(
             own = slice(low - start, high - start) if rows is None else rows[low:high] - start
             calls.append((shared, part, _Batch(own, target.take(np.arange(low, high)))))
     tallies = executor.run("Testing", _tally_batch, calls)
-    scores = [np.hstack(own) for own in zip(*(tally.scores for tally in tallies), strict=True)]
+    by_class = zip(*(tally.scores for tally in tallies), strict=True)
+    scores = [np.vstack(_totals(*np.hstack(own))) for own in by_class]
     return Tally(np.hstack([tally.pairs for tally in tallies]), scores)
 
 

@@ -43,18 +43,18 @@ class _GaussianLearner(Learner):
         halves = [np.flatnonzero(target.halves == half) for half in range(2)]
         samples = [target.take(rows) for rows in halves]
         by_class = [group_rows(sample.codes, target.n_classes) for sample in samples]
+        weights = [sample.row_weights[rows] for sample, (rows, _) in zip(samples, by_class, strict=True)]
         no_priors = np.zeros(target.n_classes)
         correct = np.empty((len(columns), 2))
         width = max(1, _BLOCK_VALUES // len(target))
         for start in range(0, len(columns), width):
             block = Columns.numeric(columns.values[start : start + width])
             parts = [block.take_rows(rows) for rows in halves]
-            for half, tested in enumerate(samples):
+            for half in range(2):
                 terms = Terms.learn(parts[1 - half], samples[1 - half])
                 gaussians = self._fit_single_terms(terms.apply(parts[1 - half]), samples[1 - half])
-                rows, starts = by_class[half]
                 correct[start : start + width, half] = correct_weight(
-                    terms.apply(parts[half]), gaussians, no_priors, rows, starts, tested.row_weights[rows]
+                    terms.apply(parts[half]), gaussians, no_priors, *by_class[half], weights[half]
                 )
         accuracy = target.mean_accuracy(correct)
         if len(text := np.flatnonzero(columns.n_categories)):

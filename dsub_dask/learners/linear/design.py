@@ -120,7 +120,7 @@ def grams(design: np.ndarray, subspaces: Sequence[np.ndarray], scales: np.ndarra
 
 
 def _gram_work(height: Any, width: Any) -> Any:
-    """Copying a term into the kernel's panels costs about as much as its products with 32 others."""
+    """Twice the products of `gram_top`. Copying a term into its panels costs about as much as 32 of them."""
     return height * (2 * width - height) + 64 * width * (height > 0)
 
 
@@ -137,14 +137,4 @@ def _merged(shared: np.ndarray, places: np.ndarray, own: np.ndarray) -> np.ndarr
     for i in range(len(rest)):
         for j in range(len(rest)):
             result[rest[i], rest[j]] = own[i, j]
-    return result
-
-
-@kernel
-def submatrix(matrix: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    result = np.empty((len(picks), len(picks)))
-    for i in range(len(picks)):
-        row = matrix[picks[i]]
-        for j in range(len(picks)):
-            result[i, j] = row[np.uint64(picks[j])]
     return result

@@ -6,9 +6,10 @@ nearly always settles within a few rounds, and is then exact.
 
 import numpy as np
 
-from dsub_dask.learners.linear.design import dots, submatrix
+from dsub_dask.learners.linear.design import dots
 from dsub_dask.learners.linear.direct import solve_penalised
 from dsub_dask.methods.algebra import row_gram
+from dsub_dask.methods.kernel import kernel
 
 _MOST_ROUNDS = 25
 
@@ -25,7 +26,7 @@ def fit_by_margins(
         for _ in range(min(max_iterations, _MOST_ROUNDS)):
             own_duals[:] = 0.0
             own_duals[:, inside] = solve_penalised(
-                submatrix(products, inside), 1.0, targets.take(inside, axis=1)
+                _submatrix(products, inside), 1.0, targets.take(inside, axis=1)
             )
             guess, inside = inside, np.flatnonzero(own_signs * dots(own_duals, products, every) < roots)
             if np.array_equal(guess, inside):
@@ -33,3 +34,13 @@ def fit_by_margins(
         else:
             return None
     return dots(duals * roots, design, picks)
+
+
+@kernel
+def _submatrix(matrix: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    result = np.empty((len(picks), len(picks)))
+    for i in range(len(picks)):
+        row = matrix[picks[i]]
+        for j in range(len(picks)):
+            result[i, j] = row[np.uint64(picks[j])]
+    return result

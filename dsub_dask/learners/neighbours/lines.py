@@ -114,6 +114,10 @@ def nearest_votes(
         chunk = queries[start : start + _CHUNK_QUERIES]
         scores[:] = 0.0
         for i, query in enumerate(chunk):
+            if i > 0 and query == chunk[i - 1]:
+                for c in range(n_classes):
+                    scores[c, i] = scores[c, i - 1]
+                continue
             while split < n_rows and values[split] < query:
                 split += 1
             first = max(0, split - n_near)
