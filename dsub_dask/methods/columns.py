@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 # Beyond this magnitude sums of squares overflow, so such a value is treated as infinite.
 LARGEST_VALUE = 1e100
@@ -63,10 +64,10 @@ class Columns:
         """A fresh C-ordered float64 copy of the values."""
         return np.array(self.values, np.float64, order="C")
 
-    def tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of whole columns as float64, each small enough for the cache and valid until the next."""
+    def tiles(self, dtype: DTypeLike = np.float64) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of whole columns, each small enough for the cache and valid until the next."""
         width = max(1, _TILE_VALUES // max(1, self.n_rows))
-        buffer = np.empty((min(width, len(self)), self.n_rows))
+        buffer = np.empty((min(width, len(self)), self.n_rows), dtype)
         for start in range(0, len(self), width):
             span = slice(start, min(start + width, len(self)))
             tile = buffer[: span.stop - start]

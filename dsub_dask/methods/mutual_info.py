@@ -29,10 +29,13 @@ def mutual_info(columns: Columns, target: Target) -> np.ndarray:
     labels = (target.codes.astype(np.uint16), target.weights, class_rows, _chance_factor(target, class_rows))
     memo = np.full((_MEMO_SIZE, 2), -1.0)
     scores = np.empty(len(columns))
-    for span, tile in columns.tiles():
+    # Values are only compared, so float32 gives the same bins where it holds them, with twice the lanes.
+    dtype = np.promote_types(columns.values.dtype, np.float32)
+    bins = np.empty(_CHUNK_ROWS, f"i{dtype.itemsize}")
+    for span, tile in columns.tiles(dtype):
         sample = np.take(tile, sampled, axis=1)
         sample.sort(axis=1)
-        scores[span] = _scores(tile, sample, columns.n_categories[span], n_bins, *labels, memo)
+        scores[span] = _scores(tile, sample, columns.n_categories[span], n_bins, *labels, memo, bins)
     return scores
 
 
@@ -64,7 +67,7 @@ def _bin_edges(sample: np.ndarray, n_bins: int, edges: np.ndarray) -> int:
         common = stop - start > 1 and 2 * n_bins * (stop - start) >= size
         if common or quantile * size < stop * n_bins:
             edges[n_edges] = sample[start]
-            edges[n_edges + 1] = np.nextafter(sample[start], np.inf)
+            edges[n_edges + 1] = np.nextafter(sample[start], sample.dtype.type(np.inf))
             n_edges += 1 + common
             while quantile * size < stop * n_bins:
                 quantile += 1
@@ -162,9 +165,10 @@ def _scores(
     class_rows: np.ndarray,
     chance_factor: float,
     memo: np.ndarray,
+    bins: np.ndarray,
 ) -> np.ndarray:
     n_rows, n_classes = tile.shape[1], len(class_rows)
-    edges, bins = np.empty(5 * n_bins + 8), np.empty(_CHUNK_ROWS, np.int64)
+    edges = np.empty(5 * n_bins + 8, tile.dtype)
     most = len(edges)
     for count in n_categories:
         most = max(most, count + 1)

@@ -1,6 +1,6 @@
 """The columns of a table, and how they are numbered as features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cached_property
 
@@ -44,6 +44,10 @@ class Features:
     def index(self) -> dict[str, int]:
         names = self.names or []
         return dict(zip(names, range(len(names)), strict=True))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Without the cached `index`, which would double what a wide table sends to each worker."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def __len__(self) -> int:
         return int(self.starts[-1])

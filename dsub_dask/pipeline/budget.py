@@ -23,6 +23,9 @@ _KEPT_SHARE = 0.3
 # What is suggested leaves some slack, as free memory varies between runs.
 _SUGGESTED_SHARE = 0.9
 
+# Fewer values than this, summed over a group's members, are not worth a further task.
+_SMALLEST_GROUP_WORK = 1 << 19
+
 # A checkpoint saves a group when it ends, so with one the groups are smaller.
 _CHECKPOINTED_GROUPS_PER_SLOT = 4
 
@@ -109,9 +112,9 @@ class Budget:
             return [list(members)], 1
         room = self.room - (self.kept_bytes(self.n_inputs) if kept else 0)
         at_once = tasks_at_once(self.job, room, self.task_bytes(1, kept))
-        per_slot = max(
-            self.learner.groups_per_slot, _CHECKPOINTED_GROUPS_PER_SLOT * bool(self.job.checkpoint)
-        )
+        work = len(members) * self.width * self.sampling.size(self._n_rows)
+        per_slot = min(self.learner.groups_per_slot, work // (self.job.executor.slots * _SMALLEST_GROUP_WORK))
+        per_slot = max(per_slot, _CHECKPOINTED_GROUPS_PER_SLOT if self.job.checkpoint else 1)
         balanced = math.ceil(len(members) / (per_slot * at_once * self.job.executor.n_processes))
         size = max(1, _largest(balanced, lambda size: self.task_bytes(size, kept) <= room // at_once))
         groups = []

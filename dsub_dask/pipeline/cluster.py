@@ -1,11 +1,8 @@
 """Run tasks on a `distributed` cluster."""
 
 import contextlib
-import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import distributed
@@ -13,7 +10,6 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from dsub_dask.errors import DsubError
-from dsub_dask.methods.threads import one_blas_thread
 from dsub_dask.pipeline.executor import (
     Call,
     Executor,
@@ -24,16 +20,13 @@ from dsub_dask.pipeline.executor import (
     arguments_of,
     task_keys,
 )
+from dsub_dask.pipeline.graph import Node, Parcel
 from dsub_dask.pipeline.memory import IMPORT_BYTES
 from dsub_dask.pipeline.progress import progress_bar
 from dsub_dask.pipeline.workers import check_path, check_scheduler, worker_capacities
 
-# Of calls that are made on demand, only this many for each slot are out at a time.
+# Of paced calls, only this many for each slot are out at a time.
 _CALLS_AHEAD = 2
-
-# On a worker, by the number of tasks that may run at once. Dask's own resources would do this only on
-# workers that were started with them.
-_turns: dict[int, threading.Semaphore] = {}
 
 
 def cluster_executor(verbose: bool) -> Executor | None:
@@ -72,11 +65,11 @@ class ClusterExecutor(Executor):
 
     def share(self, value: Any) -> Handle:
         # A task's result, unlike scattered data, is computed again if its worker dies.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            future = self.client.submit(partial(_shared, value), key=task_keys(_shared, 1)[0])
-        self._futures.add(future)
-        return future
+        return Node(task_keys(_shared, 1)[0], _shared, [Parcel.of(value)])
+
+    def derive(self, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Handle]:
+        keys = task_keys(function, len(calls))
+        return [Node(key, function, call) for key, call in zip(keys, calls, strict=True)]
 
     def start(
         self,
@@ -87,28 +80,28 @@ class ClusterExecutor(Executor):
         at_once: int | None = None,
         receive: Receiver | None = None,
         pick: Pick | None = None,
+        paced: bool = False,
     ) -> list[Handle]:
-        keys = task_keys(function, len(calls))
-        task = partial(_run, function, at_once if at_once and at_once < self.threads else None)
+        keys, pick_keys = task_keys(function, len(calls)), task_keys(_picked, len(calls))
+        paced = paced or any(map(callable, calls))
+        at_once = at_once if at_once and at_once < self.threads else None
         handles: list[Handle] = []
         awaited: dict[distributed.Future, int] = {}
         ended = distributed.as_completed(loop=self.client.loop)
 
         def hand_out(count: int) -> None:
-            span = slice(len(handles), len(handles) + count)
-            if arguments := list(map(arguments_of, calls[span])):
-                futures = self.client.map(task, *zip(*arguments, strict=True), key=keys[span])
-                # Ahead of the tasks that wait, so that a result is seen as soon as it exists.
-                picks = futures if pick is None else self.client.map(pick, futures, pure=False, priority=1)
-                handles.extend([None] * len(futures) if receive is not None and pick is None else futures)
-                awaited.update(zip(picks, range(span.start, len(calls)), strict=False))
-                self._futures.update(futures + picks)
-                ended.update(picks)
+            indexes = range(len(handles), min(len(calls), len(handles) + count))
+            tasks = {i: Node(keys[i], function, arguments_of(calls[i]), at_once) for i in indexes}
+            watched = [Node(pick_keys[i], _picked, (pick, tasks[i])) if pick else tasks[i] for i in indexes]
+            self._futures.update(Node.send(self.client, watched))
+            handles.extend(None if receive and not pick else task.future for task in tasks.values())
+            awaited.update({node.future: index for index, node in zip(indexes, watched, strict=True)})
+            ended.update([node.future for node in watched])
 
         shown = self.verbose and title is not None
         with self._plain_errors(), progress_bar(title or "", len(calls), shown) as advance:
             try:
-                hand_out(_CALLS_AHEAD * self.slots if any(map(callable, calls)) else len(calls))
+                hand_out(_CALLS_AHEAD * self.slots if paced else len(calls))
                 for batch in ended.batches():
                     hand_out(len(batch))
                     self._deliver({awaited.pop(future): future for future in batch}, receive)
@@ -178,7 +171,5 @@ def _shared(value: Any) -> Any:
     return value
 
 
-def _run(function: Callable[..., Any], at_once: int | None, *arguments: Any) -> Any:
-    turn = _turns.setdefault(at_once, threading.Semaphore(at_once)) if at_once else contextlib.nullcontext()
-    with turn, one_blas_thread():
-        return function(*arguments)
+def _picked(pick: Pick, result: Any) -> Any:
+    return pick(result)

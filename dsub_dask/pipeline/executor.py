@@ -71,6 +71,7 @@ class Executor(ABC):
         at_once: int | None = None,
         receive: Receiver | None = None,
         pick: Pick | None = None,
+        paced: bool = False,
     ) -> list[Handle]:
         """Run ``function(*call)`` for each call and wait. Results stay where they were computed.
 
@@ -82,7 +83,13 @@ class Executor(ABC):
         receive : callable, optional
             Called in this process, on any thread, with each ended task's index and what `pick` takes.
             Without `pick` it gets the whole result, workers let go of it, and the handles are None.
+        paced : bool
+            Hand tasks out as workers come free. Calls that are made on demand always are.
         """
+
+    def derive(self, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Handle]:
+        """Handles of ``function(*call)``, which may be computed only once a later stage needs them."""
+        return self.start(None, function, calls)
 
     @abstractmethod
     def gather(self, handles: Sequence[Handle], pick: Pick | None = None) -> list[Any]:
@@ -127,6 +134,7 @@ class ThreadExecutor(Executor):
         at_once: int | None = None,
         receive: Receiver | None = None,
         pick: Pick | None = None,
+        paced: bool = False,
     ) -> list[Handle]:
         keys = task_keys(function, len(calls))
         bar = progress_bar(title or "", len(calls), self.verbose and title is not None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -87,8 +86,7 @@ def _train(
     calls: list[Call] = []
     for group in groups:
         if pieces:
-            # Handed out as workers come free: placed all at once, too many go where the pieces first lie.
-            calls.append(partial(tuple, (_pieces_for(pieces, course, group), job.target, shared, group)))
+            calls.append((_pieces_for(pieces, course, group), job.target, shared, group))
         else:
             n_rows = len(job.training.target)
             held_rows = min(n_rows, len(group) * course.sampling.size(n_rows))
@@ -102,7 +100,8 @@ def _train(
         checkpoint.save(group[0], group[-1], {"members": group}, arrays)
 
     task = train_on_pieces if pieces else read_and_train
-    job.executor.start("Training members", task, calls, at_once=at_once, receive=receive)
+    # Placed all at once, too many tasks would go where the pieces first lie.
+    job.executor.start("Training members", task, calls, at_once=at_once, receive=receive, paced=bool(pieces))
     return parts
 
 
@@ -117,10 +116,10 @@ def _input_pieces(
     if blocks and fits and survey.keep is (Keep.PREPARED if budget.takes_all else Keep.COLUMNS):
         used = _holders([int(features[0]) for features, _ in blocks], needed)
         firsts = [int(blocks[index][0][0]) for index in used]
-        calls: list[Call] = [(blocks[index][1], shared) for index in used]
+        handles = [blocks[index][1] for index in used]
         blocks.clear()
-        handles = executor.start(None, take_inputs, calls)
-        calls.clear()
+        if not course.learner.summarises or survey.keep is Keep.COLUMNS:  # Summaries cost less than a task.
+            handles = executor.derive(take_inputs, [(handle, shared) for handle in handles])
     # On a cluster, reading a group's columns costs less than sending every worker all of them.
     elif fits and (budget.together or (executor.is_local and budget.takes_all)):
         blocks.clear()

@@ -10,6 +10,9 @@ _LARGEST_BLOCK_BYTES = 64 << 20
 _SMALLEST_BLOCK_VALUES = 1 << 15
 _BLOCKS_PER_SLOT = 2
 
+# A worker reads and scores about this many values in the time that a scheduler spends on one block.
+_VALUES_PER_SCHEDULED_BLOCK = 300_000
+
 # A block is there as read, again without its unusable columns, and as prepared at up to twice that size.
 _BLOCK_COPIES = 4
 
@@ -44,16 +47,24 @@ def block_width(room: int, bytes_each: int) -> int:
     return max(1, min(_LARGEST_BLOCK_BYTES, room // _BLOCK_COPIES) // bytes_each)
 
 
-def column_blocks(job: Job, features: np.ndarray) -> list[np.ndarray]:
+def balanced_blocks(n_values: int, slots: int, is_local: bool, is_slow: bool) -> int:
+    """The number of blocks that keeps `slots` busy. `is_slow` work takes far longer than the reading."""
+    count = min(_BLOCKS_PER_SLOT * slots, n_values // _SMALLEST_BLOCK_VALUES)
+    if not (is_local or is_slow):
+        # The scheduler takes one task at a time. Past this count it would need longer than a block does.
+        worthwhile = math.isqrt(n_values // _VALUES_PER_SCHEDULED_BLOCK)
+        count = min(count, max(2, worthwhile if worthwhile < slots else worthwhile // slots * slots))
+    return max(1, count)
+
+
+def column_blocks(job: Job, features: np.ndarray, is_slow: bool = False) -> list[np.ndarray]:
     """Cut `features` into runs that give every slot work and fit its memory."""
     if not len(features):
         return []
     executor, dataset = job.executor, job.training.dataset
     width = block_width(_scoring_room(job) // executor.threads, column_bytes(job, features))
-    for_balance = min(
-        _BLOCKS_PER_SLOT * executor.slots, len(features) * dataset.n_rows // _SMALLEST_BLOCK_VALUES
-    )
-    width = min(width, math.ceil(len(features) / max(1, for_balance)))
+    for_balance = balanced_blocks(len(features) * dataset.n_rows, executor.slots, executor.is_local, is_slow)
+    width = min(width, math.ceil(len(features) / for_balance))
     cuts = np.searchsorted(dataset.positions[features], dataset.table.preferred_cuts())
     # A block within one column shard opens one file, which is worth up to twice the tasks.
     runs = np.split(features, cuts) if len(cuts) * width < len(features) else [features]

@@ -39,4 +39,4 @@ def _call_with_values(job: Job, features: np.ndarray, arguments: tuple) -> tuple
         return (job.reader(features), *arguments)
     positions = dataset.positions[features]
     extract = PartitionedTable(table.schema, [table.n_rows], [Extract(positions, table.read(positions))])
-    return (job.executor.share(replace(dataset, table=extract)), *arguments)
+    return (replace(dataset, table=extract), *arguments)

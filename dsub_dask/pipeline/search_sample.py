@@ -62,13 +62,15 @@ def survey_sample(
         # A user's function may round differently in blocks of another width, so the width is fixed.
         blocks = np.split(readable, range(_CUSTOM_BLOCK_COLUMNS, len(readable), _CUSTOM_BLOCK_COLUMNS))
     else:
-        blocks = column_blocks(job, readable)
+        blocks = column_blocks(job, readable, is_slow=True)
     sample_bytes = len(sample.target) * len(readable) * int(dataset.item_bytes().max())
     keep = sample_bytes <= _KEPT_SHARE * executor.memory
     recipe = executor.share((measure, scorers, keep))
     calls = [(job.reader(features), shared, features, recipe) for features in blocks]
-    handles = executor.start("Scoring in folds", _score_folds, calls)
-    parts = executor.gather(handles, itemgetter(0))
+    parts: list[Any] = [None] * len(calls)
+    handles = executor.start(
+        "Scoring in folds", _score_folds, calls, receive=parts.__setitem__, pick=itemgetter(0)
+    )
     whole = SampleSurvey(
         *(np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0]))
     )

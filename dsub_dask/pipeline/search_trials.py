@@ -97,7 +97,7 @@ class Bench:
 
 @dataclass(frozen=True, eq=False)
 class _Orders:
-    """One task's trials, all of one fold. Dask would walk through a bare list of them."""
+    """One task's trials, all of one fold."""
 
     trials: list[Trial]
     sampling: RowSampling

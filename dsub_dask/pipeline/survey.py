@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -56,6 +56,13 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False)
+class _Surveyed(Piece):
+    """What a block keeps, if anything, with its findings."""
+
+    findings: Findings
+
+
+@dataclass(frozen=True, eq=False)
 class Survey:
     """The findings of all blocks.
 
@@ -66,7 +73,7 @@ class Survey:
     left_out : dict
         Why each feature that is neither usable nor constant was left out.
     blocks : list of (features, handle)
-        Each handle is a pair of the block's findings and the `Piece` that it kept. Training empties the list.
+        Each handle is the `Piece` that a block kept. Training empties the list.
     item_bytes : int
         The size of the widest value as it was read.
     """
@@ -107,7 +114,7 @@ def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: K
 
 def _blocks(job: Job, features: np.ndarray, measure: Measure | None) -> list[np.ndarray]:
     if not isinstance(measure, CustomMeasure):
-        return column_blocks(job, features)
+        return column_blocks(job, features, is_slow=measure == "accuracy")
     # A user's function may round differently in blocks of another width, so the width is fixed.
     width = int(np.clip(_CUSTOM_BLOCK_VALUES // job.training.dataset.n_rows, 1, 1024))
     return [features[start : start + width] for start in range(0, len(features), width)]
@@ -120,7 +127,7 @@ def _survey_blocks(
     keeps = recipe[2] is not Keep.NOTHING
 
     def receive(index: int, result: Any) -> None:
-        found[index] = result if keeps else result[0]
+        found[index] = result if keeps else result.findings
         found[index].save(checkpoint)
 
     shared = job.executor.share(recipe)
@@ -130,14 +137,14 @@ def _survey_blocks(
         [reading_call(job, features, job.target, features, shared) for features in blocks],
         at_once=blocks_at_once(job, blocks),
         receive=receive,
-        pick=itemgetter(0) if keeps else None,
+        pick=attrgetter("findings") if keeps else None,
     )
     return found, handles
 
 
 def _survey_block(
     dataset: Dataset, target: Target, features: np.ndarray, recipe: tuple[Learner, Measure | None, Keep]
-) -> tuple[Findings, Piece | None]:
+) -> _Surveyed:
     learner, measure, keep = recipe
     block = dataset.read(features)
     usable, left_out = screen(dataset, features, block)
@@ -151,5 +158,4 @@ def _survey_block(
     if len(columns) and measure is not None:
         quality = measure_columns(measure, columns, target, learner, prepared)
     findings = Findings(features, features[usable], quality, categories, left_out, block.values.itemsize)
-    kept = columns if keep is Keep.COLUMNS else prepared
-    return findings, None if kept is None else Piece(findings.features, kept)
+    return _Surveyed(findings.features, columns if keep is Keep.COLUMNS else prepared, findings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, is_dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -23,18 +23,18 @@ class Piece:
     features: np.ndarray
     values: Any
 
-    @classmethod
-    def join(cls, pieces: Sequence[Self]) -> Self:
+    @staticmethod
+    def join(pieces: Sequence[Piece]) -> Piece:
         values = type(pieces[0].values).join([piece.values for piece in pieces])
-        return cls(np.concatenate([piece.features for piece in pieces]), values)
+        return Piece(np.concatenate([piece.features for piece in pieces]), values)
 
-    def only(self, wanted: np.ndarray) -> Self:
+    def only(self, wanted: np.ndarray) -> Piece:
         """Those of its features that are among the ascending `wanted`."""
         nearest = wanted[np.searchsorted(wanted, self.features).clip(max=len(wanted) - 1)]
         places = np.flatnonzero(nearest == self.features)
         if len(places) == len(self.features):
             return self
-        return type(self)(self.features[places], self.values.take(places))
+        return Piece(self.features[places], self.values.take(places))
 
     def __sizeof__(self) -> int:
         """Dask places tasks and spills results by this."""
@@ -87,8 +87,8 @@ class Course:
         return block.columns()
 
 
-def take_inputs(surveyed: tuple[Any, Piece], course: Course) -> Piece:
-    return surveyed[1].only(course.inputs)
+def take_inputs(piece: Piece, course: Course) -> Piece:
+    return piece.only(course.inputs)
 
 
 def read_inputs(dataset: Dataset, target: Target, course: Course, features: np.ndarray) -> Piece:
@@ -99,7 +99,12 @@ def read_inputs(dataset: Dataset, target: Target, course: Course, features: np.n
 
 def train_on_pieces(pieces: list[Piece], target: Target, course: Course, group: list[int]) -> Arrays:
     features = course.features(group)
-    if len(pieces) == 1 and 2 * len(features) > len(pieces[0].features):
+    # Members that train together store a figure for every column that they are given.
+    if (
+        len(pieces) == 1
+        and 2 * len(features) > len(pieces[0].features)
+        and not course.learner.trains_together
+    ):
         piece = pieces[0]  # A copy of most of the columns would only cost memory.
     else:
         piece = Piece.join([piece.only(features) for piece in pieces])

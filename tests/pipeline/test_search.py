@@ -252,7 +252,9 @@ def test_threads_and_memory_do_not_change_the_outcome(options, small_sample, mon
     frame = messy()
     expected = outcome(Classifier(n_jobs=1, **options).fit(frame, "y"))
     monkeypatch.setattr(search_trials, "_SMALLEST_TASK_WORK", 1)
-    monkeypatch.setattr(search_sample, "column_blocks", lambda job, features: np.array_split(features, 33))
+    monkeypatch.setattr(
+        search_sample, "column_blocks", lambda job, features, is_slow: np.array_split(features, 33)
+    )
     assert outcome(Classifier(n_jobs=5, **options).fit(frame, "y")) == expected
 
     widths, read = [], search_trials._sample_columns
