@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from dsub_dask import DeterministicSubspaceClassifier, feature_quality
-from dsub_dask.methods.selection import subspace_size
+from dsub_dask.methods.sizes import subspace_size
 
 SHAPES = ((10_000, 1_000), (200, 10_000))
 MAX_FEATURES = float(os.environ.get("DSUB_BENCH_SHARE", 0)) or "auto"

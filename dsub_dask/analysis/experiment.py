@@ -19,7 +19,7 @@ from dsub_dask.data.source import ParquetSource, name_list
 from dsub_dask.errors import DsubError, check_choice, check_integer, check_number
 from dsub_dask.learners.table import LEARNERS
 from dsub_dask.methods.quality import MEASURES
-from dsub_dask.methods.selection import check_max_features, check_member_count
+from dsub_dask.methods.sizes import check_max_features, check_member_count
 from dsub_dask.pipeline.executor import open_executor
 from dsub_dask.pipeline.progress import progress_bar
 from dsub_dask.pipeline.study import DS, FOREST, N_FOLDS, RANDOM, Cell, Experiment, Unit

@@ -12,7 +12,7 @@ from dsub_dask.data.encoding import Block
 from dsub_dask.data.schema import KIND_NAMES, STORAGE, UNTYPED, Schema, common_storage
 from dsub_dask.data.table import Rows, Table, rows_within
 from dsub_dask.errors import DsubError
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,9 @@ from dsub_dask.data.source import as_parquet_source
 from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
 from dsub_dask.limits import MAX_ROWS
+from dsub_dask.methods.portable import ordered_sum
+from dsub_dask.methods.runs import run_positions
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import run_positions
 from dsub_dask.model.features import Features, Kind
 
 # The arguments that give one value for each row, and what messages call them.
@@ -104,7 +105,7 @@ class Training:
         if (weights := self.target.weights) is None:
             return self
         relative = weights / weights.max()
-        relative *= len(relative) / np.cumsum(relative)[-1]
+        relative *= len(relative) / ordered_sum(relative)
         return replace(self, target=replace(self.target, weights=relative)).weighted(None)
 
     def weighted(self, class_weight: Any) -> Self:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dsub_dask.data import int96
 from dsub_dask.data.files import DataFile
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 # Our own decoder wins on chunks up to this long, once there are enough to repay loading it.
 _SHORT_CHUNK_ROWS = 2048

@@ -12,6 +12,7 @@ lazy from sklearn.exceptions import DataConversionWarning
 from dsub_dask.data.schema import is_text
 from dsub_dask.errors import DsubError, check_number, suggest
 from dsub_dask.limits import MAX_CLASSES
+from dsub_dask.methods.portable import ordered_sum
 
 
 def as_arrow(values: Any, what: str, n_rows: int) -> pa.ChunkedArray:
@@ -124,7 +125,7 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     """The factor for each class's rows, given the weight that each class has so far."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         present = totals > 0
-        return np.cumsum(totals)[-1] / max(1, present.sum()) / np.where(present, totals, 1)
+        return ordered_sum(totals) / max(1, present.sum()) / np.where(present, totals, 1)
     if not isinstance(class_weight, Mapping):
         raise DsubError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}")
     labels = classes.tolist()

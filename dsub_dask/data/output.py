@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsub_dask.errors import DsubError
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 PREDICTION, AGREEMENT = "prediction", "agreement"
 FINGERPRINT_KEY = "dsub_dask.fingerprint"

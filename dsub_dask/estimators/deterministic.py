@@ -8,8 +8,9 @@ import numpy as np
 from dsub_dask.errors import DsubError, check_number
 from dsub_dask.estimators.base import SubspaceClassifier
 from dsub_dask.estimators.parameters import as_learner, as_measure, to_json
-from dsub_dask.methods.sampling import RowSampling, check_max_samples
-from dsub_dask.methods.selection import check_max_features, check_member_count, select_subspaces
+from dsub_dask.methods.sampling import RowSampling
+from dsub_dask.methods.selection import select_subspaces
+from dsub_dask.methods.sizes import check_max_features, check_max_samples, check_member_count
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.pipeline.fit import fit_ensemble
 from dsub_dask.pipeline.job import Job

@@ -8,8 +8,8 @@ from dsub_dask.errors import DsubError, check_integer
 from dsub_dask.estimators.base import SubspaceClassifier
 from dsub_dask.estimators.parameters import as_learner, to_json
 from dsub_dask.methods.random_subspaces import draw_subspaces
-from dsub_dask.methods.sampling import RowSampling, check_max_samples
-from dsub_dask.methods.selection import check_max_features, check_member_count, subspace_size
+from dsub_dask.methods.sampling import RowSampling
+from dsub_dask.methods.sizes import check_max_features, check_max_samples, check_member_count, subspace_size
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.pipeline.fit import fit_ensemble
 from dsub_dask.pipeline.job import Job

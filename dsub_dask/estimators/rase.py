@@ -12,7 +12,7 @@ from dsub_dask.estimators.parameters import as_learner, to_json
 from dsub_dask.methods.quality import MEASURES
 from dsub_dask.methods.rase.draws import frequencies
 from dsub_dask.methods.sampling import RowSampling
-from dsub_dask.methods.selection import check_max_features, check_member_count
+from dsub_dask.methods.sizes import check_max_features, check_member_count
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.pipeline.fit import fit_ensemble
 from dsub_dask.pipeline.job import Job

@@ -11,6 +11,7 @@ from dsub_dask.errors import check_choice
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor, join_arrays
 from dsub_dask.learners.table import FAMILIES, predictor_class
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.portable import ordered_sum
 from dsub_dask.methods.target import Target
 
 
@@ -68,14 +69,14 @@ class Learner(ABC):
     groups_per_slot: ClassVar[int] = 1
 
     @property
-    def stores_rows(self) -> bool:
-        """Whether the model will contain training rows. Members with rows of their own then share them."""
+    def shares_rows(self) -> bool:
+        """Whether the model is the training rows. Members with samples of their own then share them."""
         return self.family in FAMILIES and predictor_class(self.family).holds_rows
 
     @property
     def expands_text(self) -> bool:
         """Whether training turns a text column into indicator terms, rather than taking its codes."""
-        return self.family not in ("tree", "bayes")
+        return True
 
     @property
     def summarises(self) -> bool:
@@ -85,8 +86,15 @@ class Learner(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise `DsubError` for a bad parameter."""
 
-    def check_size(self, n_rows: int, n_inputs: int, n_classes: int) -> None:  # noqa: B027
+    def check_size(self, n_rows: int, n_inputs: int) -> None:  # noqa: B027
         """Raise `DsubError` before training if the model would pass a stated limit."""
+
+    def check_classes(self, classes: np.ndarray) -> None:  # noqa: B027
+        """Raise `DsubError` for a parameter that does not suit these sorted labels."""
+
+    def is_refusal(self, error: Exception) -> bool:
+        """Whether `error` says only that some columns or rows cannot be fitted, so others may be tried."""
+        return False
 
     def prepare(self, columns: Columns, target: Target) -> Any:
         """Do the work on single columns that members share, and return it as a `Prepared`."""
@@ -99,6 +107,10 @@ class Learner(ABC):
     def training_bytes(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         """The memory that training one member takes, beside its prepared columns."""
         return 16 * n_rows * (n_columns + n_classes)
+
+    def member_bytes(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        """The memory that a trained member holds until its group ends, where that can be large."""
+        return 0
 
     @abstractmethod
     def train(self, prepared: Any, target: Target, members: Sequence[Member]) -> Arrays:
@@ -119,27 +131,47 @@ class Learner(ABC):
     def freeze(self, arrays: Arrays, layout: Layout) -> Predictor:
         return predictor_class(self.family)(arrays, layout)
 
-    def column_accuracy(self, columns: Columns, target: Target, prepared: Any = None) -> np.ndarray:
-        """The `accuracy` measure of each column. `prepared` is given if the caller has it anyway.
+    def trial_votes(self, arrays: Arrays, layout: Layout, columns: Columns) -> np.ndarray:
+        """The votes of members that are not kept. None depends on which others are among them."""
+        return self.freeze(arrays, layout).vote_on(columns)
 
-        This trains and applies a one-column member for each column and half. Learners override it with
-        a block kernel, and may pass the columns that the kernel does not cover back here.
-        """
+    def held_out_hits(
+        self, columns: Columns, target: Target, subspaces: list[np.ndarray], is_tested: np.ndarray
+    ) -> np.ndarray:
+        """Whether a member on each subspace gets each tested row right, once trained on the other rows."""
+        tested, trained = np.flatnonzero(is_tested), np.flatnonzero(~is_tested)
+        sample = target.take(trained)
+        # All have one index, so that no seed depends on the batch.
+        members = [Member(0, subspace) for subspace in subspaces]
+        arrays = self.train(self.prepare(columns.take_rows(trained), sample), sample, members)
+        layout = Layout.of(subspaces, columns.n_categories, target.n_classes)
+        return (
+            sample.settle(self.trial_votes(arrays, layout, columns.take_rows(tested))) == target.codes[tested]
+        )
+
+    def column_accuracy(self, columns: Columns, target: Target, prepared: Any = None) -> np.ndarray:
+        """The `accuracy` measure of each column. `prepared` is given if the caller has it anyway."""
+        accuracy = np.full(len(columns), np.nan)
+        if len(numeric := np.flatnonzero(columns.n_categories == 0)) == len(columns):
+            accuracy = self.numeric_accuracy(columns, target, prepared)
+        elif len(numeric):
+            accuracy[numeric] = self.numeric_accuracy(columns.take(numeric), target, None)
+        if len(left := np.flatnonzero(np.isnan(accuracy))):
+            accuracy[left] = self.trained_accuracy(columns.take(left), target)
+        return accuracy
+
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: Any) -> np.ndarray:
+        """`trained_accuracy` of numeric columns by a block kernel; NaN for those that it does not cover."""
+        return np.full(len(columns), np.nan)
+
+    def trained_accuracy(self, columns: Columns, target: Target) -> np.ndarray:
+        """The measure as defined: train and apply a member of one column, for each column and half."""
         correct = np.empty((len(columns), 2))
-        for half in range(2):
-            tested = np.flatnonzero(target.halves == half)
-            trained = np.flatnonzero(target.halves != half)
-            sample = target.take(trained)
-            for span, tile in columns.tiles():
-                block = Columns(tile, columns.n_categories[span])
-                subspaces = list(np.arange(len(block))[:, None])
-                members = [Member(0, subspace) for subspace in subspaces]
-                arrays = self.train(self.prepare(block.take_rows(trained), sample), sample, members)
-                predictor = self.freeze(arrays, Layout.of(subspaces, block.n_categories, target.n_classes))
-                votes, _ = predictor.vote(block.take_rows(tested).floats(), soft=False)
-                votes[votes < 0] = np.argmax(sample.class_totals)
-                hits = (votes == target.codes[tested]) * target.row_weights[tested]
-                correct[span, half] = np.cumsum(hits, axis=1)[:, -1]
+        for span, tile in columns.tiles():
+            block, subspaces = Columns(tile, columns.n_categories[span]), list(np.arange(len(tile))[:, None])
+            for half, rows in enumerate(target.half_rows):
+                hits = self.held_out_hits(block, target, subspaces, target.halves == half)
+                correct[span, half] = ordered_sum(hits * target.row_weights[rows], 1)
         return target.mean_accuracy(correct)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dsub_dask.errors import ModelFileError
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.runs import run_starts
+from dsub_dask.methods.terms import MAX_INDICATORS, NUMERIC, POOLED
 
 type Arrays = dict[str, np.ndarray]
 
@@ -120,6 +122,12 @@ class Predictor(ABC):
             The members' probabilities, added in member order. Unspecified unless `soft`.
         """
 
+    def vote_on(self, columns: Columns) -> np.ndarray:
+        """The votes on any number of rows of the inputs."""
+        step = self.tile_rows
+        tiles = (columns.values[:, start : start + step] for start in range(0, max(1, columns.n_rows), step))
+        return np.hstack([self.vote(np.array(tile, np.float64, order="C"), False)[0] for tile in tiles])
+
     def digest(self) -> bytes:
         """A hash of all that the members learned."""
         return digest_arrays(self.arrays)
@@ -133,6 +141,17 @@ class Predictor(ABC):
         self.require(all(want in (None, have) for want, have in zip(shape, found.shape, strict=True)), name)
         self.require(found.dtype.kind != "f" or np.isfinite(found), name)
         return np.require(found, requirements=["C", "A", "W"])
+
+    def term_kinds(self, name: str, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `counts` and, under `name`, the `category` of the `Terms` of `inputs`."""
+        n_categories = self.layout.n_categories[inputs]
+        counts = self.array("term_counts", np.int64, len(inputs))
+        most = np.where(n_categories > 0, MAX_INDICATORS + 1, 1)
+        self.require((counts >= 1) & (counts <= most), "term_counts")
+        category, limits = self.array(name, np.int64, int(counts.sum())), np.repeat(n_categories, counts)
+        self.require((category >= POOLED) & (category < limits), name)
+        self.require((category == NUMERIC) | (limits > 0), name)
+        return counts, category
 
     @staticmethod
     def require(condition: bool | np.bool_ | np.ndarray, name: str) -> None:

@@ -17,6 +17,9 @@ from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import fma
 from dsub_dask.methods.vectors import INT32, INT64, call, has_avx512, splat
 
+# Below this share of its diagonal entry, a pivot is rounding error.
+ROUNDING = 1e-13
+
 _LANES = 8
 _PANEL_WIDTH = 32
 _PANEL_DEPTH = 128
@@ -212,11 +215,16 @@ def gram_top(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray, height:
 
 
 @kernel
+def padded_length(length: int) -> int:
+    """An odd number of cache lines in each row keeps a column out of a single cache set."""
+    return (length + 7) // 8 * 8 | 8
+
+
+@kernel
 def row_gram(vectors: np.ndarray, picks: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """``A.T @ A`` for ``A = vectors[picks] * scales``: the kernel matrix of the data's rows."""
     result = np.zeros((len(scales), len(scales)))
-    # An odd number of cache lines in a row keeps a column of the chunk out of a single cache set.
-    chunk = np.empty((_PANEL_DEPTH, (len(scales) + 7) // 8 * 8 | 8))
+    chunk = np.empty((_PANEL_DEPTH, padded_length(len(scales))))
     for start in range(0, len(picks), _PANEL_DEPTH):
         depth = min(_PANEL_DEPTH, len(picks) - start)
         for j in range(depth):

@@ -4,6 +4,7 @@ import numpy as np
 
 from dsub_dask.methods.hashing import shuffled
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.runs import group_rows, rows_by_class
 
 _FOLD_STREAM = 2
 
@@ -68,16 +69,3 @@ def stratified_folds(codes: np.ndarray, n_folds: int) -> np.ndarray:
         folds[rows] = np.repeat(np.arange(n_folds, dtype=np.uint8), sizes)
         dealt += len(rows)
     return folds
-
-
-def rows_by_class(codes: np.ndarray) -> list[np.ndarray]:
-    """The ascending row numbers of each class code, up to the highest one present."""
-    rows, starts = group_rows(codes, int(codes.max()) + 1)
-    return np.split(rows, starts[1:-1])
-
-
-def group_rows(keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers ordered by key, and where each key's run starts (with the end appended)."""
-    narrow = keys.astype(np.min_scalar_type(n_keys))  # NumPy radix-sorts keys of up to 16 bits.
-    rows = np.argsort(narrow, kind="stable").astype(np.uint32)
-    return rows, np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=n_keys))])

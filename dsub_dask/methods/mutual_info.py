@@ -5,7 +5,7 @@ import numpy as np
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.hashing import spread_positions
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.portable import log
+from dsub_dask.methods.portable import log, ordered_sum
 from dsub_dask.methods.target import Target
 
 # Bin edges come from at most this many rows, spread evenly by a fixed rule.
@@ -46,7 +46,7 @@ def _chance_factor(target: Target, class_rows: np.ndarray) -> float:
         return 1.0
     relative = target.weights / target.class_totals[target.codes]
     inverse_effective_rows = np.bincount(target.codes, relative * relative, target.n_classes)
-    spread = np.cumsum(target.priors * (1 - target.priors) * inverse_effective_rows)[-1]
+    spread = ordered_sum(target.priors * (1 - target.priors) * inverse_effective_rows)
     return float(spread * len(target) / (present.sum() - 1))
 
 

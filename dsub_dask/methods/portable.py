@@ -1,4 +1,4 @@
-"""`exp` and `log` from plain arithmetic.
+"""`exp`, `log` and sums from plain arithmetic.
 
 The C library and NumPy choose their routines by CPU type, and the last bit differs between them. These
 give the same bits everywhere, are accurate to a few units in the last place, and vectorise.
@@ -64,6 +64,11 @@ def log(x: float) -> float:
     power = np.float64(exponent - 54 * subnormal)
     result = power * _LN2_HIGH + (2.0 * s + (2.0 * s * z * series + power * _LN2_LOW))
     return result if x > 0.0 else -np.inf
+
+
+def ordered_sum(values: np.ndarray, axis: int = 0) -> Any:
+    """The sum from first to last. The order of `np.sum` follows the layout and the vector width."""
+    return np.cumsum(values, axis).take(-1, axis)
 
 
 def logs(values: np.ndarray) -> np.ndarray:

@@ -5,20 +5,11 @@ from numbers import Integral
 
 import numpy as np
 
-from dsub_dask.errors import DsubError, check_integer
-from dsub_dask.methods.folds import rows_by_class
 from dsub_dask.methods.hashing import scramble, spread_positions
+from dsub_dask.methods.runs import rows_by_class
+from dsub_dask.methods.sizes import whole_count
 
 _ROW_STREAM = 1
-
-
-def check_max_samples(max_samples: object) -> None:
-    if isinstance(max_samples, Integral):
-        check_integer("max_samples", max_samples)
-    elif max_samples is not None and not (
-        isinstance(max_samples, float | np.floating) and 0 < max_samples <= 1
-    ):
-        raise DsubError(f"max_samples must be a count, or a share above 0 and up to 1.0, not {max_samples!r}")
 
 
 @dataclass(frozen=True)
@@ -39,7 +30,7 @@ class RowSampling:
             return n_rows
         if isinstance(self.max_samples, Integral):
             return min(int(self.max_samples), n_rows)
-        return max(1, int(round(self.max_samples * n_rows, 6)))
+        return whole_count(self.max_samples * n_rows)
 
     def takes_all(self, n_rows: int) -> bool:
         return not self.bootstrap and self.size(n_rows) == n_rows

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dsub_dask.methods.folds import dealt_folds, rows_by_class
+from dsub_dask.methods.folds import dealt_folds
 from dsub_dask.methods.hashing import spread_positions
-from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.portable import exp
+from dsub_dask.methods.portable import exp, ordered_sum
+from dsub_dask.methods.runs import rows_by_class
 from dsub_dask.methods.sampling import class_quotas
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.voting import count_votes
@@ -111,14 +111,14 @@ def judge(votes: np.ndarray, tested: Target, priors: np.ndarray, unlikely: bool 
     """
     counts = count_votes(votes, tested.n_classes)
     weights = tested.row_weights / np.sqrt(priors[tested.codes])
-    weights /= _total(weights)
+    weights /= ordered_sum(weights)
     tried = [_brier_scores(counts, tested.codes, sharpness / len(votes)) for sharpness in _SHARPNESSES]
-    row_scores = max(tried, key=lambda scores: _total(scores * weights))
-    accuracy = _total((counts.argmax(axis=0) == tested.codes) * tested.row_weights) / _total(
+    row_scores = max(tried, key=lambda scores: ordered_sum(scores * weights))
+    accuracy = ordered_sum((counts.argmax(axis=0) == tested.codes) * tested.row_weights) / ordered_sum(
         tested.row_weights
     )
     handicap = unlikely * _HANDICAP / math.sqrt(len(tested))
-    return Verdict(_total(row_scores * weights) - handicap, accuracy, row_scores, weights)
+    return Verdict(float(ordered_sum(row_scores * weights)) - handicap, float(accuracy), row_scores, weights)
 
 
 def ranked(verdicts: dict[int, Verdict]) -> list[int]:
@@ -132,17 +132,12 @@ def finalists(verdicts: dict[int, Verdict]) -> list[int]:
 
     def may_win(own: Verdict, leader: Verdict) -> bool:
         gaps = leader.row_scores - own.row_scores
-        deviations = (gaps - _total(gaps * own.weights)) * own.weights
-        return leader.score - own.score <= _STANDARD_ERRORS * math.sqrt(_total(deviations * deviations))
+        deviations = (gaps - ordered_sum(gaps * own.weights)) * own.weights
+        return leader.score - own.score <= _STANDARD_ERRORS * math.sqrt(ordered_sum(deviations * deviations))
 
     return sorted(number for number in order if may_win(verdicts[number], verdicts[order[0]]))
 
 
-def _total(values: np.ndarray) -> float:
-    return float(np.cumsum(values)[-1])
-
-
-@kernel
 def _brier_scores(counts: np.ndarray, codes: np.ndarray, sharpness: float) -> np.ndarray:
     scores = np.empty(len(codes))
     for i in range(len(codes)):

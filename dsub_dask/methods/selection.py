@@ -5,59 +5,16 @@ quality, so only the best of each such group can win. Features are therefore num
 and kept in bitsets, one for each count and one for each subspace: a group's best is its first set bit.
 """
 
-import math
-from numbers import Integral
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import ArrayLike
 
-from dsub_dask.errors import DsubError, check_integer, check_number
+from dsub_dask.errors import DsubError, check_number
 from dsub_dask.methods.kernel import kernel
-
-# The selection keeps a table of every pair of subspaces.
-MAX_MEMBERS = 10_000
-
-_FORMULAS = {
-    "auto": lambda d: min(d / 2, 4 * math.sqrt(d)),
-    "sqrt": math.sqrt,
-    "log2": math.log2,
-}
+from dsub_dask.methods.sizes import check_member_count, subspace_size
 
 # The columns of the `levels` array, which has one row for each count.
 _SIZE, _FIRST_WORD, _LAST_WORD = range(3)
-
-
-def check_member_count(n_estimators: object) -> int:
-    count = check_integer("n_estimators", n_estimators)
-    if count > MAX_MEMBERS:
-        raise DsubError(f"n_estimators is {count:,}, and the limit is {MAX_MEMBERS:,}")
-    return count
-
-
-def check_max_features(max_features: object) -> None:
-    if isinstance(max_features, Integral):
-        check_integer("max_features", max_features)
-    elif isinstance(max_features, float | np.floating) and 0 < max_features <= 1:
-        pass
-    elif not (isinstance(max_features, str) and max_features in _FORMULAS):
-        raise DsubError(
-            "max_features must be a count, a share above 0 and up to 1.0, 'auto', 'sqrt' or 'log2', "
-            f"not {max_features!r}"
-        )
-
-
-def subspace_size(max_features: int | float | str, n_usable: int) -> int:
-    """The number of features that `max_features` means among `n_usable`."""
-    check_max_features(max_features)
-    if n_usable == 0:
-        raise DsubError("no feature is usable: every column is constant, all null or left out")
-    if isinstance(max_features, Integral):
-        if max_features > n_usable:
-            raise DsubError(f"max_features is {max_features}, but only {n_usable} feature(s) are usable")
-        return int(max_features)
-    exact = _FORMULAS[max_features](n_usable) if isinstance(max_features, str) else max_features * n_usable
-    return max(1, int(round(exact, 6)))  # 0.29 * 100 is just under 29 in floating point.
 
 
 def select_subspaces(

@@ -6,7 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from dsub_dask.methods.folds import group_rows, stratified_folds
+from dsub_dask.methods.folds import stratified_folds
+from dsub_dask.methods.portable import ordered_sum
+from dsub_dask.methods.runs import group_rows
+from dsub_dask.methods.voting import ABSTAIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +50,22 @@ class Target:
         return np.bincount(self.codes, self.weights, self.n_classes).astype(np.float64)
 
     @cached_property
+    def total_weight(self) -> float:
+        return float(ordered_sum(self.class_totals))
+
+    @cached_property
     def priors(self) -> np.ndarray:
-        return self.class_totals / np.cumsum(self.class_totals)[-1]
+        return self.class_totals / self.total_weight
 
     @cached_property
     def halves(self) -> np.ndarray:
         """Each row's fold (uint8, 0 or 1) in the `accuracy` measure."""
         return stratified_folds(self.codes, 2)
+
+    @cached_property
+    def half_rows(self) -> list[np.ndarray]:
+        """The ascending rows of each half."""
+        return [np.flatnonzero(self.halves == half) for half in range(2)]
 
     @cached_property
     def half_totals(self) -> np.ndarray:
@@ -66,9 +78,13 @@ class Target:
         """Rows (uint32) ordered by half, then class; run ``half * C + class`` starts at the second."""
         return group_rows(self._half_and_class(), 2 * self.n_classes)
 
+    def settle(self, votes: np.ndarray) -> np.ndarray:
+        """`votes` with the heaviest class wherever a member abstains."""
+        return np.where(votes == ABSTAIN, np.argmax(self.class_totals), votes)
+
     def mean_accuracy(self, correct: np.ndarray) -> np.ndarray:
         """The `accuracy` measure, from the weight predicted correctly in each half, of shape (d, 2)."""
-        totals = np.cumsum(self.half_totals, axis=1)[:, -1]
+        totals = ordered_sum(self.half_totals, 1)
         return (correct[:, 0] / totals[0] + correct[:, 1] / totals[1]) / 2
 
     def _half_and_class(self) -> np.ndarray:

@@ -4,6 +4,7 @@ A numeric column is one term. A text column is one indicator term for each of it
 one for all the others. A null takes the training mean, which is 0 once standardised.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,9 +13,14 @@ import numpy as np
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import moments
+from dsub_dask.methods.runs import run_positions, run_starts
 from dsub_dask.methods.target import Target
 
 MAX_INDICATORS = 32
+
+# Stands in for the variance of a term that is constant within each class. Dropping the term instead
+# would lose a column that tells the classes apart perfectly.
+PURE_VARIANCE = 1e-6
 
 # Values of `Terms.category` that are not a category's code.
 NUMERIC = -1
@@ -54,12 +60,17 @@ class Terms:
             category[starts[j] : starts[j + 1]] = codes
         centre, scale = np.empty(starts[-1]), np.empty(starts[-1])
         rows = np.arange(len(target), dtype=np.uint32)
-        total = float(np.cumsum(target.class_totals)[-1])
+        total = target.total_weight
         for span, tile in columns.tiles():
             _learn_scaling(
                 tile, starts[span.start :], category, rows, target.row_weights, total, centre, scale
             )
         return cls(counts, category, centre, scale)
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        parts = ((block.counts, block.category, block.centre, block.scale) for block in blocks)
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
         return len(self.category)
@@ -72,26 +83,14 @@ class Terms:
         terms = self.positions(columns)
         return type(self)(self.counts[columns], self.category[terms], self.centre[terms], self.scale[terms])
 
-    def apply(self, columns: Columns) -> np.ndarray:
-        """The standardised terms of `columns`, float64 of shape (t, N)."""
+    def apply(self, columns: Columns, n_ones: int = 0) -> np.ndarray:
+        """The standardised terms of `columns` and then `n_ones` terms of ones; float64 (terms, N)."""
         starts = run_starts(self.counts)
-        result = np.empty((len(self), columns.n_rows))
+        result = np.empty((len(self) + n_ones, columns.n_rows))
+        result[len(self) :] = 1.0
         for span, tile in columns.tiles():
             standardise(tile, starts[span.start :], self.category, self.centre, self.scale, result)
         return result
-
-
-def run_starts(counts: np.ndarray) -> np.ndarray:
-    """Where each run of the given lengths starts, with the end appended."""
-    starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return starts
-
-
-def run_positions(counts: np.ndarray, runs: np.ndarray) -> np.ndarray:
-    """The positions that the chosen `runs` cover, where run i has the length ``counts[i]``."""
-    taken = run_starts(counts[runs])
-    return np.repeat(run_starts(counts)[runs] - taken[:-1], counts[runs]) + np.arange(taken[-1])
 
 
 def _indicated_categories(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -12,6 +12,15 @@ _FEW_CLASSES = 4
 
 
 @kernel
+def first_best(scores: np.ndarray) -> int:
+    """The first highest of one row's scores, without the test for NaN that `np.argmax` makes."""
+    best = 0
+    for c in range(1, len(scores)):
+        best = c if scores[c] > scores[best] else best
+    return best
+
+
+@kernel
 def best_classes(scores: np.ndarray, votes: np.ndarray, best: np.ndarray) -> None:
     """Write each row's first highest class, given `scores` of shape (C, at least the rows of `votes`).
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 
 class Kind(IntEnum):

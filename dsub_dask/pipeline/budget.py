@@ -68,7 +68,7 @@ class Budget:
     @property
     def together(self) -> bool:
         """Whether all members go to one task."""
-        return self.learner.trains_together and (self.takes_all or self.learner.stores_rows)
+        return self.learner.trains_together and (self.takes_all or self.learner.shares_rows)
 
     @property
     def _n_rows(self) -> int:
@@ -97,14 +97,19 @@ class Budget:
             prepared, training = self._prepared_bytes(n_rows, union), self._training_bytes(n_rows, union)
             if not self.together:
                 training = min(training, n_members * self._training_bytes(n_rows, self.width))
-            return prepared + max(prepared, training)
+            return prepared + max(prepared, training) + self._members_bytes(n_members, n_rows)
         sample = self.sampling.size(n_rows)
         held_rows = n_rows if kept else min(n_rows, n_members * sample)
         own = self._prepared_bytes(sample, self.width) + self._training_bytes(sample, self.width)
         row_lists = 32 * n_members * sample
         if learner.summarises and not kept:
             return n_members * own + row_lists + 2 * held_rows * self.item_bytes
-        return (union * held_rows + self.width * sample) * self.item_bytes + own + row_lists
+        return (
+            (union * held_rows + self.width * sample) * self.item_bytes
+            + own
+            + row_lists
+            + self._members_bytes(n_members, sample)
+        )
 
     def groups(self, members: Sequence[int], kept: bool) -> tuple[list[list[int]], int]:
         """Runs of consecutive `members`, as long as balance and memory allow, and how many run at once."""
@@ -125,7 +130,7 @@ class Budget:
 
     def check(self, n_features: int) -> None:
         """Refuse members that no worker can train. The largest holds `n_features`."""
-        self.learner.check_size(self._n_rows, self.n_inputs, self.job.training.target.n_classes)
+        self.learner.check_size(self._n_rows, self.n_inputs)
         if self.task_bytes(1) <= self.room:
             return
 
@@ -155,6 +160,9 @@ class Budget:
     def _prepared_bytes(self, n_rows: int, n_columns: int) -> int:
         n_classes = self.job.training.target.n_classes
         return n_columns * self.learner.prepared_bytes(n_rows, self.item_bytes, n_classes)
+
+    def _members_bytes(self, n_members: int, n_rows: int) -> int:
+        return n_members * self.learner.member_bytes(n_rows, self.width, self.job.training.target.n_classes)
 
     def _training_bytes(self, n_rows: int, n_columns: int) -> int:
         return self.learner.training_bytes(n_rows, n_columns, self.job.training.target.n_classes)

@@ -142,6 +142,7 @@ class ThreadExecutor(Executor):
         # Leaving the pool waits for running tasks, so that none outlives an error or an interrupt.
         with bar as advance, one_blas_thread(), pool:
 
+            @one_blas_thread()
             def task(index: int) -> Any:
                 result = function(*arguments_of(calls[index]))
                 if receive is not None:

@@ -8,8 +8,8 @@ lazy from scipy.special import logit
 
 from dsub_dask.data.binding import Binding, bind
 from dsub_dask.data.table import Table
+from dsub_dask.methods.runs import run_starts
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import run_starts
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.pipeline.collections import ClusterTable
 from dsub_dask.pipeline.executor import Executor, Handle, ThreadExecutor

@@ -25,6 +25,7 @@ def predict_table(
     shares = np.empty((n_rows, layout.n_classes))
     votes = np.empty((layout.n_members, n_rows if keep_votes else 0), np.int32)
 
+    @one_blas_thread()
     def predict_batch(rows: slice) -> None:
         start = rows.start
         for block in table.scan(binding.positions, rows):

@@ -13,7 +13,7 @@ from dsub_dask.methods.rase.criterion import Criterion
 from dsub_dask.methods.rase.draws import Urn, frequencies, weights_from_frequencies, weights_from_quality
 from dsub_dask.methods.rase.search import best_subspaces
 from dsub_dask.methods.rase.threshold import best_threshold
-from dsub_dask.methods.selection import subspace_size
+from dsub_dask.methods.sizes import subspace_size
 from dsub_dask.methods.target import Target
 from dsub_dask.model.ensemble import Ensemble
 from dsub_dask.pipeline.job import Job

@@ -7,12 +7,12 @@ import numpy as np
 
 from dsub_dask.data.dataset import Training
 from dsub_dask.errors import DsubError
-from dsub_dask.learners.base import Learner, Member
+from dsub_dask.learners.base import Learner
 from dsub_dask.learners.neighbours.space import as_points
-from dsub_dask.learners.predictor import Layout
 from dsub_dask.learners.table import learner_class
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.folds import dealt_folds
+from dsub_dask.methods.portable import ordered_sum
 from dsub_dask.methods.rase.candidates import Candidates
 from dsub_dask.methods.rase.criterion import Criterion, Sheet
 from dsub_dask.methods.rase.discriminant import DiscriminantError
@@ -85,25 +85,17 @@ class LearnerError(Criterion):
         """A candidate that a scikit-learn estimator cannot fit, such as a collinear one, ranks last."""
         try:
             wrong = self._mistakes(columns, candidates.subspaces()) * self.target.row_weights
-            return np.cumsum(wrong, axis=1)[:, -1] / np.cumsum(self.target.class_totals)[-1]
-        except (ValueError, IndexError, ArithmeticError) as error:
-            if isinstance(error, DsubError) or self.learner.family != "sklearn":
+            return ordered_sum(wrong, 1) / self.target.total_weight
+        except Exception as error:
+            if not self.learner.is_refusal(error):
                 raise
         if len(candidates) == 1:
             return np.full(1, np.inf)
         return np.concatenate([self._errors(columns.take(held), one) for held, one in candidates.parts(1)])
 
     def _mistakes(self, columns: Columns, subspaces: list[np.ndarray]) -> np.ndarray:
-        learner, target = self.learner, self.target
-        # All have one index, so that no seed depends on the batch.
-        members = [Member(0, subspace) for subspace in subspaces]
-        layout = Layout.of(subspaces, columns.n_categories, target.n_classes)
-        mistakes = np.empty((len(members), len(target)), bool)
+        mistakes = np.empty((len(subspaces), len(self.target)), bool)
         for fold in range(self.folds.max() + 1):
-            trained, tested = np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
-            sample = target.take(trained)
-            arrays = learner.train(learner.prepare(columns.take_rows(trained), sample), sample, members)
-            votes, _ = learner.freeze(arrays, layout).vote(columns.take_rows(tested).floats(), soft=False)
-            votes[votes < 0] = np.argmax(sample.class_totals)
-            mistakes[:, tested] = votes != target.codes[tested]
+            is_tested = self.folds == fold
+            mistakes[:, is_tested] = ~self.learner.held_out_hits(columns, self.target, subspaces, is_tested)
         return mistakes

@@ -17,7 +17,7 @@ import numpy as np
 from dsub_dask.data.dataset import Dataset
 from dsub_dask.methods.rase.candidates import Candidates
 from dsub_dask.methods.rase.criterion import Criterion, Sheet, products
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 _PREPARED_VALUES = 1 << 19
 _LOADED_BYTES = 8 << 20
@@ -93,7 +93,7 @@ class Store:
         bounds, n_terms = recipe.criterion.bounds, len(sheet.vectors)
         cache_bytes = 8 * (len(bounds) - 1) * n_terms * n_terms
         if 0 < cache_bytes <= min(_CACHE_BYTES, recipe.budget) and n_terms * n_terms // 2 < recipe.n_pairs:
-            return replace(sheet, cache=products(sheet.vectors, bounds, sheet.table, np.arange(n_terms)))
+            return replace(sheet, table=products(sheet.vectors, bounds, sheet.table, np.arange(n_terms)))
         return sheet
 
     def _spill(self, written: io.BytesIO) -> Any:

@@ -62,6 +62,7 @@ def search(
         return Choice(request.learner, request.alpha, None)
     training = job.training
     learners = candidate_learners(request, len(training.target), len(training.dataset.readable()))
+    learners[0].check_classes(training.classes)
     checkpoint = Checkpoint()
     if not isinstance(measure, CustomMeasure):
         checkpoint = Checkpoint.of(job, "search", request, measure, n_members, sampling, training.groups)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsub_dask.learners.base import Learner
 from dsub_dask.learners.table import learner_class
-from dsub_dask.methods.selection import subspace_size
+from dsub_dask.methods.sizes import subspace_size
 
 # (learner, alpha, multiple of the usual subspace size). An earlier one wins a tie. At alpha 0.5 the
 # features that stand out join every subspace and the rest is filled for diversity; a higher alpha with

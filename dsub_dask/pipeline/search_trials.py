@@ -170,12 +170,10 @@ def _run_trials(
                 drawn = sampling.rows(target.codes, trial.members.tolist(), orders.n_members)
                 members = [replace(member, rows=rows) for member, rows in zip(members, drawn, strict=True)]
                 arrays = learner.train_on_samples(trained.take(places), target, members)
-            predictor = learner.freeze(
-                arrays, Layout.of(subspaces, trained.n_categories[places], target.n_classes)
-            )
-            results.append(predictor.vote(tested.take(places).floats(), soft=False)[0])
-        except ValueError as error:
-            if learner.family != "sklearn" and not isinstance(error, DsubError):
+            layout = Layout.of(subspaces, trained.n_categories[places], target.n_classes)
+            results.append(learner.trial_votes(arrays, layout, tested.take(places)))
+        except Exception as error:
+            if not (isinstance(error, DsubError) or learner.is_refusal(error)):
                 raise
             # A user's estimator may need more rows than a fold has, or more features than a small subspace.
             # If it cannot be fitted at all, the final fit says why.

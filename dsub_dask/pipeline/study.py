@@ -20,7 +20,8 @@ from dsub_dask.methods.folds import dealt_folds
 from dsub_dask.methods.quality import measure_columns
 from dsub_dask.methods.random_subspaces import draw_subspaces
 from dsub_dask.methods.sampling import RowSampling
-from dsub_dask.methods.selection import select_subspaces, subspace_size
+from dsub_dask.methods.selection import select_subspaces
+from dsub_dask.methods.sizes import subspace_size
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.voting import count_votes, write_shares
 from dsub_dask.pipeline.executor import Executor
@@ -187,16 +188,13 @@ def _distinct_members(
 
 def _member_votes(learner: Learner, members: list[Member], train: Half, test: Half) -> np.ndarray:
     votes = np.empty((len(members), len(test.target)), np.int32)
-    prepared, values = learner.prepare(*train), test.columns.floats()
+    prepared = learner.prepare(*train)
     for first in range(0, len(members), _MEMBERS_AT_ONCE):
         group = members[first : first + _MEMBERS_AT_ONCE]
         subspaces = [member.columns for member in group]
         layout = Layout.of(subspaces, train.columns.n_categories, train.target.n_classes)
-        predictor = learner.freeze(learner.train(prepared, train.target, group), layout)
-        for start in range(0, len(test.target), predictor.tile_rows):
-            rows = slice(start, start + predictor.tile_rows)
-            tile = np.ascontiguousarray(values[:, rows])
-            votes[first : first + len(group), rows] = predictor.vote(tile, soft=False)[0]
+        arrays = learner.train(prepared, train.target, group)
+        votes[first : first + len(group)] = learner.trial_votes(arrays, layout, test.columns)
     return votes
 
 

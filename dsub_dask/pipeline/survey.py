@@ -88,6 +88,7 @@ class Survey:
 
 def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: Keep = Keep.NOTHING) -> Survey:
     dataset = job.training.dataset
+    learner.check_classes(job.training.classes)
     # Nothing tells whether a user's function has changed, so its scores are never reused.
     checkpoint = Checkpoint()
     if not isinstance(measure, CustomMeasure):

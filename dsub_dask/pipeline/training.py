@@ -116,7 +116,7 @@ def train_on_pieces(pieces: list[Piece], target: Target, course: Course, group: 
 def read_and_train(dataset: Dataset, target: Target, course: Course, group: list[int], width: int) -> Arrays:
     """`width` is the number of columns to read at a time where the learner needs no more together."""
     learner, features = course.learner, course.features(group)
-    if course.sampling.takes_all(len(target)) or learner.stores_rows:
+    if course.sampling.takes_all(len(target)) or learner.shares_rows:
         return train_on_pieces([read_inputs(dataset, target, course, features)], target, course, group)
     members = course.members(group, features, target)
     is_sampled = np.zeros(len(target), bool)

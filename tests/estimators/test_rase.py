@@ -225,3 +225,16 @@ def test_the_command_fits_the_same_model(tmp_path):
     as_json("fit", data, "--label", "label", "-o", path, *options.split())
     expected = small(criterion="cv", initial_weights="correlation").fit(frame, "label")
     assert as_json("inspect", path)["fingerprint"] == expected.fingerprint_
+
+
+@pytest.mark.parametrize("criterion", ["ric", "cv"])
+@pytest.mark.parametrize("estimator", ["lda", "qda"])
+def test_a_column_that_is_constant_in_each_class_is_found_and_used(estimator, criterion):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 12)), rng.integers(2, size=200)
+    X[:, 3], X[:, 4] = y, 1.0
+    model = RaSEClassifier(estimator, n_estimators=6, n_candidates=20, criterion=criterion).fit(
+        X[:120], y[:120]
+    )
+    assert model.feature_frequency_[3] == 1
+    assert model.score(X[120:], y[120:]) == 1

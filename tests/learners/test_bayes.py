@@ -6,7 +6,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dsub_dask.learners import NaiveBayes
-from dsub_dask.learners.base import Learner
 from tests.members import as_columns, as_target, blobs, cross_validated, probabilities, read_numeric, train
 
 
@@ -66,5 +65,5 @@ def test_column_accuracy_with_nulls_and_weights_equals_training():
     X[random.random(X.shape) < 0.2] = np.nan
     learner, columns, target = NaiveBayes(), as_columns(X), as_target(y, random.uniform(0.1, 3, len(y)))
     found = learner.column_accuracy(columns, target)
-    assert_allclose(found, Learner.column_accuracy(learner, columns, target), atol=1e-12)
+    assert_allclose(found, learner.trained_accuracy(columns, target), atol=1e-12)
     assert_array_equal(found, learner.column_accuracy(columns, target, learner.prepare(columns, target)))

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.peers_gaussian import MixtureClassifier
 from dsub_dask.errors import DsubError
 from dsub_dask.learners import GMM, QDA
-from dsub_dask.learners.base import Learner, Member
+from dsub_dask.learners.base import Member
 from dsub_dask.learners.predictor import Layout
 from dsub_dask.methods.target import Target
 from tests.members import (
@@ -160,7 +160,7 @@ def test_column_accuracy_of_awkward_columns_equals_training(learner, rare_rows):
     X[:, :5][random.random((len(y), 5)) < 0.2] = np.nan
     y[:rare_rows] = 3
     columns, target = as_columns(X, [3] + [0] * 7), as_target(y, random.uniform(0.1, 3, len(y)))
-    expected = Learner.column_accuracy(learner, columns, target)
+    expected = learner.trained_accuracy(columns, target)
     assert_allclose(learner.column_accuracy(columns, target), expected, atol=1e-12)
 
 

@@ -13,11 +13,11 @@ from sklearn.svm import LinearSVC
 
 from dsub_dask.errors import DsubError
 from dsub_dask.learners import LDA, SVM, Logistic, Ridge
-from dsub_dask.learners.base import Learner, Member
+from dsub_dask.learners.base import Member
 from dsub_dask.learners.linear import margins
-from dsub_dask.learners.linear.design import grams
 from dsub_dask.learners.predictor import Layout
 from dsub_dask.methods.algebra import gram
+from dsub_dask.methods.grams import grams
 from dsub_dask.methods.target import Target
 from tests.members import (
     as_columns,
@@ -192,7 +192,7 @@ def test_column_accuracy_of_awkward_columns_equals_training(learner, n_classes):
     X[random.random(X.shape) < 0.2] = np.nan
     X[:, 1], X[:, 2], X[:, 3], X[y == 1, 4] = 3.0, np.nan, y, np.nan
     columns, target = as_columns(X, [5] + [0] * 7), as_target(y, random.uniform(0.1, 3, len(y)))
-    expected = Learner.column_accuracy(learner, columns, target)
+    expected = learner.trained_accuracy(columns, target)
     assert_allclose(learner.column_accuracy(columns, target), expected, atol=1e-12)
 
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.peers_neighbours import KDEPeer, ParzenPeer
 from dsub_dask.errors import DsubError, ModelFileError
 from dsub_dask.learners import KDE, KNN, Parzen
-from dsub_dask.learners.base import Learner, Member
+from dsub_dask.learners.base import Member
 from dsub_dask.learners.neighbours import learner as learner_module
 from dsub_dask.learners.neighbours.lines import _series_densities
 from dsub_dask.learners.neighbours.predictor import NeighboursPredictor
@@ -248,7 +248,7 @@ def test_column_accuracy_with_ties_nulls_outliers_and_text_equals_training(learn
     X[random.random(X.shape) < [0, 0.2, 0, 0.1, 0, 0, 0.5, 1]] = np.nan
     columns = as_columns(X, [0, 0, 0, 5, 0, 0, 0, 0])
     target = as_target(y, random.uniform(0.1, 3, len(y)) if weighted else None)
-    expected = Learner.column_accuracy(learner, columns, target)
+    expected = learner.trained_accuracy(columns, target)
     assert_allclose(learner.column_accuracy(columns, target), expected, atol=1e-12)
 
 
@@ -271,7 +271,7 @@ def test_column_accuracy_does_not_depend_on_the_block(learner):
 @each_learner
 def test_column_accuracy_on_real_data_equals_training(real_data, learner):
     X, y = read_numeric(real_data / "paper/vehicle.parquet")
-    expected = Learner.column_accuracy(learner, as_columns(X), as_target(y))
+    expected = learner.trained_accuracy(as_columns(X), as_target(y))
     assert_allclose(learner.column_accuracy(as_columns(X), as_target(y)), expected, atol=1e-12)
 
 
@@ -320,9 +320,9 @@ def test_a_bad_parameter_is_refused_by_name(learner):
 
 
 def test_a_model_above_the_limit_is_refused(monkeypatch):
-    KNN().check_size(100_000, 2_000, 2)
+    KNN().check_size(100_000, 2_000)
     with pytest.raises(DsubError, match=r"14\.90 GiB.*use fewer rows"):
-        KNN().check_size(1_000_000, 2_000, 2)
+        KNN().check_size(1_000_000, 2_000)
     monkeypatch.setattr(learner_module, "MAX_STORED_BYTES", 8 * 20 * 3)
     with pytest.raises(DsubError, match="20 rows of 4 values"):
         train(KDE(), np.arange(20)[:, None] % 4, np.arange(20) % 2, n_categories=[4])
@@ -366,3 +366,13 @@ def test_the_peers_work_inside_bagging(estimator):
     X, y = blobs()
     bagging = BaggingClassifier(estimator, 3, max_features=0.5, bootstrap=False, random_state=0)
     assert make_pipeline(StandardScaler(), bagging).fit(X[:150], y[:150]).score(X[150:], y[150:]) > 0.5
+
+
+def test_balanced_weights_tie_in_parzens_measure_as_in_its_members():
+    rng = np.random.default_rng(0)
+    y = rng.permutation(300) % 4 // 3
+    columns, target = as_columns(rng.normal(size=(300, 40))), as_target(y, np.where(y, 2.0, 2 / 3))
+    learner = Parzen(0.3)
+    assert_allclose(
+        learner.column_accuracy(columns, target), learner.trained_accuracy(columns, target), atol=1e-12
+    )

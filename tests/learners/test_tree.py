@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.tree import DecisionTreeClassifier
 
 from dsub_dask.learners import Tree
-from dsub_dask.learners.base import Learner
 from dsub_dask.methods.sorting import entry_type, sort_columns
 from tests import naive
 from tests.members import as_columns, as_target, blobs, cross_validated, probabilities, train, votes
@@ -119,5 +118,5 @@ def test_column_accuracy_equals_cross_validation(limits):
 def test_column_accuracy_equals_growing_the_trees(seed, n_rows, nulls, weighted):
     X, y, weights = awkward_table(seed, n_rows, nulls)
     columns, target = as_columns(X), as_target(y, weights if weighted else None)
-    expected = Learner.column_accuracy(Tree(), columns, target)
+    expected = Tree().trained_accuracy(columns, target)
     assert_allclose(Tree().column_accuracy(columns, target), expected, atol=1e-12)

@@ -12,17 +12,20 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from dsub_dask import DeterministicSubspaceClassifier
 from dsub_dask.errors import DsubError
 from dsub_dask.learners.base import Member
 from dsub_dask.learners.predictor import Layout, join_arrays
+from dsub_dask.learners.wrapped import isolation
 from dsub_dask.learners.wrapped.learner import Wrapped
 from tests.members import as_columns, as_target, blobs, cross_validated, probabilities, train, votes
 
@@ -200,3 +203,37 @@ def test_importances_come_from_the_estimator_or_are_equal():
     assert_allclose(train(Wrapped(SGDClassifier()), X, y).importances, bare)
     for estimator in SVC(), make_pipeline(PCA(), LogisticRegression()):
         assert_array_equal(train(Wrapped(estimator), X, y).importances, 1 / 8)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_member_that_cannot_be_rewritten_changes_no_other_columns_accuracy():
+    rng = np.random.default_rng(0)
+    X, target = rng.integers(3, size=(12, 300)).astype(float), as_target(np.arange(12) % 2)
+    X = X[:, (X[:6].std(axis=0) > 0) & (X[6:].std(axis=0) > 0)]
+    half_constant = np.append(np.zeros(6), np.arange(6))
+    learner = Wrapped(GaussianNB())
+    beside = learner.column_accuracy(as_columns(np.column_stack([X, half_constant])), target)
+    assert_array_equal(beside[:-1], learner.column_accuracy(as_columns(X), target))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        CalibratedClassifierCV(),
+        GridSearchCV(LogisticRegression(), {"solver": ["lbfgs", "liblinear"]}),
+        GridSearchCV(Pipeline([("last", GaussianNB())]), [{"last": [LinearSVC()]}]),
+    ],
+)
+def test_liblinear_takes_its_turn_where_no_parameter_shows_it(estimator, monkeypatch):
+    monkeypatch.setattr(isolation._GENERATOR, "drawing", lambda: "drawing")
+    assert isolation.generator_turn(estimator, 10, 100) == "drawing"
+    assert isolation.generator_turn(GridSearchCV(LogisticRegression(), {"C": [1, 2]}), 10, 100) != "drawing"
+
+
+@pytest.mark.parametrize("alpha", [0.5, "auto"])
+def test_an_estimators_class_weight_by_label_is_refused_unless_labels_are_codes(alpha):
+    X, y = np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) % 2
+    model = DeterministicSubspaceClassifier(LogisticRegression(class_weight={1: 100}), 2, alpha=alpha)
+    assert (model.fit(X, y).predict(X) == 1).all()
+    with pytest.raises(DsubError, match="give class_weight to the ensemble"):
+        model.fit(X, y + 1)

@@ -167,6 +167,6 @@ def test_no_bit_depends_on_the_batch_or_the_cache(name, estimator):
     many = Urn.of(np.ones(8), 3, 0, 0).draw(np.zeros(150, np.int64), np.arange(150))
     criterion = criterion_for(name, estimator, X, y)
     sheet = criterion.prepare(as_columns(X))
-    cached = replace(sheet, cache=products(sheet.vectors, criterion.bounds, sheet.table, np.arange(8)))
+    cached = replace(sheet, table=products(sheet.vectors, criterion.bounds, sheet.table, np.arange(8)))
     apart = np.concatenate([judged(criterion, X[:, held], part) for held, part in many.parts(5)])
     np.testing.assert_array_equal(criterion.judge(cached, many), apart)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dsub_dask.errors import DsubError
-from dsub_dask.methods.selection import select_subspaces, subspace_size
+from dsub_dask.methods.selection import select_subspaces
+from dsub_dask.methods.sizes import subspace_size
 from tests import naive
 
 

@@ -186,7 +186,8 @@ def test_a_path_that_workers_cannot_see_is_refused(client, table):
     MemoryFileSystem().rm("/only-here.parquet")
 
 
-def test_workers_may_start_late_and_join_midway(undisturbed, table, tmp_path, background):
+def test_workers_may_start_late_and_join_midway(undisturbed, table, tmp_path, background, monkeypatch):
+    monkeypatch.setattr("dsub_dask.pipeline.budget._SMALLEST_GROUP_WORK", 1)
     with loopback_cluster(0, threads_per_worker=2) as cluster, distributed.Client(cluster):
         fit = background(fingerprint, table, estimator=Watched(folder=str(tmp_path), stage="training"))
         wait_for(lambda: cluster.scheduler.tasks)

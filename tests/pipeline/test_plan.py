@@ -99,7 +99,8 @@ def test_naive_bayes_never_holds_a_members_columns_together(table, limit_memory,
     assert max(len(features) for features, _ in reads) < 60
 
 
-def test_with_max_samples_training_holds_only_sampled_rows(table, limit_memory, reads):
+def test_with_max_samples_training_holds_only_sampled_rows(table, limit_memory, reads, monkeypatch):
+    monkeypatch.setattr("dsub_dask.pipeline.budget._SMALLEST_GROUP_WORK", 1)
     limit_memory(3_500_000)
     classifier("tree", max_samples=100).fit(table, "y")
     assert [n_rows for _, n_rows in reads if n_rows != N_ROWS] == [100] * 9
@@ -182,3 +183,22 @@ def test_the_limit_of_an_enclosing_control_group_counts(tmp_path, line, folder, 
     (step.parent / name).write_text("12345\n")
     (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{line}\n")
     assert cgroup_limit(tmp_path, tmp_path / "cgroup") == 12345
+
+
+@pytest.mark.parametrize(
+    ("estimator", "shape", "n_classes", "size"),
+    [("logistic", (5000, 20), 10, 10), ("svm", (20_000, 20), 2, 10), ("qda", (100, 1000), 2, 500)],
+)
+def test_many_members_stay_within_the_memory_that_one_needs(limit_memory, estimator, shape, n_classes, size):
+    rng = np.random.default_rng(0)
+    X, y = rng.random(shape, np.float32), rng.integers(n_classes, size=shape[0])
+    model = classifier(estimator, max_features=size, n_estimators=50)
+    model.fit(X, y)
+    limit_memory(16_000_000)
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        held = sum(array.nbytes for array in model.ensemble_.predictor.arrays.values())
+        assert tracemalloc.get_traced_memory()[1] < 16_000_000 + 2 * held
+    finally:
+        tracemalloc.stop()

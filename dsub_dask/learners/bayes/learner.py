@@ -8,17 +8,14 @@ import numpy as np
 
 from dsub_dask.errors import check_positive
 from dsub_dask.learners.base import Learner, Member
-from dsub_dask.learners.bayes.predictor import log_density
 from dsub_dask.learners.predictor import Arrays
-from dsub_dask.methods.algebra import dot
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import pooled, run_moments
-from dsub_dask.methods.portable import log, logs
+from dsub_dask.methods.normal import correct_weight
+from dsub_dask.methods.portable import log, logs, ordered_sum
+from dsub_dask.methods.runs import run_positions, run_starts
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import run_positions, run_starts
-
-_CHUNK_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,8 @@ class Statistics:
 
     @classmethod
     def join(cls, blocks: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([vars(block)[name] for block in blocks]) for name in vars(blocks[0])))
+        parts = ((block.moments, block.n_categories, block.frequencies) for block in blocks)
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -66,6 +64,10 @@ class NaiveBayes(Learner):
     name: ClassVar[str] = "nb"
     family: ClassVar[str] = "bayes"
     trains_together: ClassVar[bool] = True
+
+    @property
+    def expands_text(self) -> bool:
+        return False
 
     def check(self) -> None:
         check_positive("var_smoothing", self.var_smoothing)
@@ -107,9 +109,7 @@ class NaiveBayes(Learner):
             "importances": importance[slot_factors],
         }
 
-    def column_accuracy(
-        self, columns: Columns, target: Target, prepared: Statistics | None = None
-    ) -> np.ndarray:
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: Statistics | None) -> np.ndarray:
         rows, starts = target.half_class_rows
         log_totals = logs(target.half_totals)
         weights = target.row_weights[rows]
@@ -125,15 +125,12 @@ class NaiveBayes(Learner):
                 correct[span, half] = correct_weight(
                     tile, gaussians, log_totals[1 - half], rows, starts[half * target.n_classes :], weights
                 )
-        accuracy = target.mean_accuracy(correct)
-        if len(text := np.flatnonzero(columns.n_categories)):
-            accuracy[text] = super().column_accuracy(columns.take(text), target)
-        return accuracy
+        return target.mean_accuracy(correct)
 
     def _category_logs(self, frequencies: np.ndarray) -> np.ndarray:
         """Log frequencies; 0 for a category that these rows lack, which skips it as unseen."""
         seen = np.count_nonzero(frequencies, axis=1) > 0
-        totals = np.cumsum(frequencies, axis=0)[-1] + self.category_smoothing * max(1, seen.sum())
+        totals = ordered_sum(frequencies) + self.category_smoothing * max(1, seen.sum())
         return logs((frequencies + self.category_smoothing) / totals) * seen[:, None] + 0.0
 
 
@@ -149,8 +146,8 @@ def _association(frequencies: np.ndarray) -> float:
     table = frequencies[frequencies.any(axis=1)][:, frequencies.any(axis=0)]
     if min(table.shape) < 2:
         return 0.0
-    margins = np.cumsum(table, axis=1)[:, -1:] * np.cumsum(table, axis=0)[-1]
-    return max(0.0, np.cumsum(table * table / margins)[-1] - 1.0) / (min(table.shape) - 1)
+    margins = ordered_sum(table, 1)[:, None] * ordered_sum(table)
+    return max(0.0, ordered_sum((table * table / margins).ravel()) - 1.0) / (min(table.shape) - 1)
 
 
 @kernel
@@ -184,38 +181,3 @@ def _fit_gaussians(moments: np.ndarray, smoothing: float) -> tuple[np.ndarray, n
             gaussians[j, c, 1] = np.sqrt(0.5 / own)
             gaussians[j, c, 2] = -0.5 * log(own / variance)
     return gaussians, explained
-
-
-@kernel
-def correct_weight(
-    tile: np.ndarray,
-    gaussians: np.ndarray,
-    log_priors: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-) -> np.ndarray:
-    """The weight that each column alone predicts correctly; a tie goes to the first class.
-
-    Class c has ``rows[starts[c]:starts[c + 1]]``, and `weights` are in the order of `rows`.
-    """
-    correct, n_classes = np.zeros(len(tile)), len(log_priors)
-    values, own, hits = np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS), np.empty(_CHUNK_ROWS)
-    for j in range(len(tile)):
-        for truth in range(n_classes):
-            for start in range(starts[truth], starts[truth + 1], _CHUNK_ROWS):
-                column, chunk = tile[j], rows[start : min(start + _CHUNK_ROWS, starts[truth + 1])]
-                for i in range(len(chunk)):
-                    values[i] = column[chunk[i]]
-                for turn in range(n_classes):
-                    c = (truth + turn) % n_classes
-                    mean, steepness, height = gaussians[j, c, 0], gaussians[j, c, 1], gaussians[j, c, 2]
-                    log_prior = log_priors[c]
-                    for i in range(len(chunk)):
-                        score = log_prior + log_density(values[i], mean, steepness, height)
-                        if turn == 0:
-                            own[i], hits[i] = score, 1.0
-                        else:
-                            hits[i] *= own[i] > score if c < truth else own[i] >= score
-                correct[j] += dot(hits[: len(chunk)], weights[start:])
-    return correct

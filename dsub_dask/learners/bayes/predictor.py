@@ -6,8 +6,9 @@ import numpy as np
 
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.normal import log_density
 from dsub_dask.methods.portable import logs
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 from dsub_dask.methods.voting import add_softmax, best_classes
 
 # A pass holds this many factors for this many rows. The first fixes the order of the sums.
@@ -71,13 +72,6 @@ class BayesPredictor(Predictor):
             self._log_priors,
             soft,
         )
-
-
-@kernel
-def log_density(value: float, mean: float, steepness: float, height: float) -> float:
-    """A Gaussian's log density up to a constant that all classes share; 0 for a null."""
-    distance = (value - mean) * steepness
-    return height - distance * distance if value == value else 0.0
 
 
 @kernel

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsub_dask.learners.gaussian.predictor import FULL, LOW_RANK, between_class_share, member_arrays
+from dsub_dask.learners.gaussian.arrays import between_class_share, log_height, member_arrays
+from dsub_dask.learners.gaussian.predictor import FULL, LOW_RANK
 from dsub_dask.learners.predictor import Arrays
-from dsub_dask.methods.algebra import cholesky, gram, row_gram
+from dsub_dask.methods.algebra import ROUNDING, cholesky, row_gram
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.grams import grams
 from dsub_dask.methods.moments import run_moments
-from dsub_dask.methods.portable import log, logs
+from dsub_dask.methods.portable import log
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import Terms
-
-# A pivot below this share of its variance is noise; dividing by it could overflow.
-_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -49,24 +48,15 @@ class ClassScatter:
     def fit(self, subspaces: Sequence[np.ndarray], shrinkage: Shrinkage) -> list[Arrays]:
         positions = [self._terms.positions(subspace) for subspace in subspaces]
         largest = max(self._class_sizes)
-        # An entry has the same bits either way, so the members share a matrix whenever that is less work.
-        apart = sum(len(chosen) ** 2 for chosen in positions if len(chosen) < largest)
-        shared = self._covariances(np.arange(len(self._terms))) if len(self._terms) ** 2 < apart else []
-        parts = []
-        for subspace, chosen in zip(subspaces, positions, strict=True):
-            if len(chosen) >= largest:
-                parts.append(self._fit_low_rank(subspace, chosen, shrinkage))
-            else:
-                covariances = [matrix[chosen].take(chosen, axis=1) for matrix in shared]
-                parts.append(
-                    self._fit_full(subspace, chosen, covariances or self._covariances(chosen), shrinkage)
-                )
-        return parts
-
-    def _covariances(self, chosen: np.ndarray) -> list[np.ndarray]:
+        full = [chosen for chosen in positions if len(chosen) < largest]
+        by_class = [
+            grams(values, full, scales) for values, scales in zip(self._deviations, self._scales, strict=True)
+        ]
         return [
-            gram(values, chosen, scales)
-            for values, scales in zip(self._deviations, self._scales, strict=True)
+            self._fit_full(subspace, chosen, list(map(next, by_class)), shrinkage)
+            if len(chosen) < largest
+            else self._fit_low_rank(subspace, chosen, shrinkage)
+            for subspace, chosen in zip(subspaces, positions, strict=True)
         ]
 
     def _fit_full(
@@ -92,7 +82,7 @@ class ClassScatter:
         for covariance in covariances:
             matrix = covariance * (1.0 - shrinkage.usual)
             matrix[~kept] = matrix[:, ~kept] = 0.0
-            factors.append(_factor(matrix, np.where(kept, shrinkage.usual, 1.0), _ROUNDING))
+            factors.append(_factor(matrix, np.where(kept, shrinkage.usual, 1.0), ROUNDING))
             if not np.all(factors[-1].diagonal() ** 2 > shrinkage.tol):
                 return None
         return factors
@@ -144,11 +134,6 @@ class ClassScatter:
             by_class,
             deviations,
         )
-
-
-def log_height(factor: np.ndarray) -> float:
-    """The log density at the mean of a Gaussian with the covariance ``L L'``, up to a constant."""
-    return -np.cumsum(logs(factor.diagonal()))[-1]
 
 
 def _factor(matrix: np.ndarray, added: np.ndarray | float, tolerance: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The `gmm` and `qda` learners."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +10,15 @@ import numpy as np
 
 from dsub_dask.errors import check_integer, check_number
 from dsub_dask.learners.base import Learner, Member
-from dsub_dask.learners.bayes.learner import correct_weight
+from dsub_dask.learners.gaussian.arrays import between_class_share, member_arrays, share_deviations
 from dsub_dask.learners.gaussian.covariance import ClassScatter, Shrinkage
 from dsub_dask.learners.gaussian.mixture import fit_mixture, fit_single_mixtures
-from dsub_dask.learners.gaussian.predictor import between_class_share, member_arrays, share_deviations
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor, join_arrays
 from dsub_dask.methods.columns import Columns
-from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.moments import run_moments
+from dsub_dask.methods.normal import correct_weight
 from dsub_dask.methods.portable import logs
+from dsub_dask.methods.runs import group_rows
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import Terms
 
@@ -39,12 +40,12 @@ class _GaussianLearner(Learner):
     def freeze(self, arrays: Arrays, layout: Layout) -> Predictor:
         return super().freeze(share_deviations(arrays, layout), layout)
 
-    def column_accuracy(self, columns: Columns, target: Target, prepared: Any = None) -> np.ndarray:
-        halves = [np.flatnonzero(target.halves == half) for half in range(2)]
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: Any) -> np.ndarray:
+        halves = target.half_rows
         samples = [target.take(rows) for rows in halves]
         by_class = [group_rows(sample.codes, target.n_classes) for sample in samples]
         weights = [sample.row_weights[rows] for sample, (rows, _) in zip(samples, by_class, strict=True)]
-        no_priors = np.zeros(target.n_classes)
+        log_priors = np.zeros(target.n_classes)  # The heights include them.
         correct = np.empty((len(columns), 2))
         width = max(1, _BLOCK_VALUES // len(target))
         for start in range(0, len(columns), width):
@@ -54,12 +55,9 @@ class _GaussianLearner(Learner):
                 terms = Terms.learn(parts[1 - half], samples[1 - half])
                 gaussians = self._fit_single_terms(terms.apply(parts[1 - half]), samples[1 - half])
                 correct[start : start + width, half] = correct_weight(
-                    terms.apply(parts[half]), gaussians, no_priors, *by_class[half], weights[half]
+                    terms.apply(parts[half]), gaussians, log_priors, *by_class[half], weights[half]
                 )
-        accuracy = target.mean_accuracy(correct)
-        if len(text := np.flatnonzero(columns.n_categories)):
-            accuracy[text] = super().column_accuracy(columns.take(text), target)
-        return accuracy
+        return target.mean_accuracy(correct)
 
     @abstractmethod
     def _fit_single_terms(self, terms: np.ndarray, target: Target) -> np.ndarray:
@@ -113,7 +111,7 @@ class GMM(_GaussianLearner):
         return fit_single_mixtures(terms, *self._problem(target))
 
     def _problem(self, target: Target) -> tuple[np.ndarray, np.ndarray, int, tuple[int, float, float]]:
-        settings = int(self.max_iter), float(self.tol), float(self.reg_covar)
+        settings = min(int(self.max_iter), sys.maxsize), float(self.tol), float(self.reg_covar)
         return target.codes, target.row_weights, target.n_classes, settings
 
 
@@ -153,6 +151,11 @@ class QDA(_GaussianLearner):
             return 32 * n_columns * (n_rows + n_classes)
         # Covariances, a share of the common ones, factors, and triangles before and after joining.
         return 8 * n_columns * n_columns * (4 * n_classes + 3)
+
+    def member_bytes(self, n_rows: int, n_columns: int, n_classes: int) -> int:
+        """Its triangles or its copy of the rows, before and after joining."""
+        side = min(n_rows, n_columns)
+        return 16 * min(n_classes * side * side, 2 * n_rows * n_columns)
 
     def train(self, prepared: Columns, target: Target, members: Sequence[Member]) -> Arrays:
         subspaces = [member.columns for member in members]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dsub_dask.learners.bayes.predictor import log_density
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.normal import log_density
 from dsub_dask.methods.portable import exp, log
 from dsub_dask.methods.voting import best_classes
 

@@ -4,12 +4,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from dsub_dask.learners.bayes.predictor import log_density
 from dsub_dask.learners.gaussian.distances import add_squares, project, whiten
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.normal import log_density
 from dsub_dask.methods.portable import logs
-from dsub_dask.methods.terms import MAX_INDICATORS, POOLED, Terms, run_starts, standardise
+from dsub_dask.methods.runs import run_starts
+from dsub_dask.methods.terms import standardise
 from dsub_dask.methods.voting import add_softmax, best_classes
 
 # The forms of a member's covariances.
@@ -18,7 +19,7 @@ DIAGONAL, FULL, LOW_RANK = range(3)
 _PASS_ROWS = 64
 
 # A distance that overflows counts as this, so that a class with a prior still beats one without.
-_FARTHEST = 1e300
+_LARGEST_DISTANCE = 1e300
 
 
 class GaussianPredictor(Predictor):
@@ -48,12 +49,8 @@ class GaussianPredictor(Predictor):
     def __init__(self, arrays: Arrays, layout: Layout) -> None:
         super().__init__(arrays, layout)
         by_class = layout.n_members, layout.n_classes
-        counts = self.array("term_counts", np.int64, len(layout.slots))
-        self.require((counts >= 1) & (counts <= MAX_INDICATORS + 1), "term_counts")
-        self._term_starts = run_starts(counts)
-        n_terms = self._term_starts[-1]
-        self._category = self.array("term_category", np.int64, n_terms)
-        self.require(self._category >= POOLED, "term_category")
+        counts, self._category = self.term_kinds("term_category", layout.slots)
+        self._term_starts, n_terms = run_starts(counts), len(self._category)
         self._centre = self.array("term_centre", np.float64, n_terms)
         self._scale = self.array("term_scale", np.float64, n_terms)
         self._means = self.array("means", np.float64, n_terms, layout.n_classes)
@@ -95,62 +92,6 @@ class GaussianPredictor(Predictor):
             (self._deviation_starts, self._deviations),
             soft,
         )
-
-
-def member_arrays(
-    terms: Terms,
-    means: np.ndarray,
-    steepness: np.ndarray,
-    priors: np.ndarray,
-    heights: np.ndarray,
-    importances: np.ndarray,
-    form: int = DIAGONAL,
-    factors: list[np.ndarray] | None = None,
-    deviations: np.ndarray | None = None,
-) -> Arrays:
-    """One member's arrays, all but the ``deviation_starts`` that `share_deviations` adds.
-
-    `importances` are by term, `factors` holds each class's L as a square, and `deviations` is A transposed.
-    """
-    factors = factors or [np.empty((0, 0))] * len(priors)
-    owners = np.repeat(np.arange(len(terms.counts)), terms.counts)
-    return {
-        "term_counts": terms.counts,
-        "term_category": terms.category,
-        "term_centre": terms.centre,
-        "term_scale": terms.scale,
-        "means": means,
-        "steepness": steepness,
-        "priors": priors[None],
-        "heights": heights[None],
-        "forms": np.array([form], np.int64),
-        "ranks": np.array([[len(factor) for factor in factors]], np.int64),
-        "triangles": np.concatenate([factor[np.tri(len(factor), dtype=bool)] for factor in factors]),
-        "deviations": np.empty(0) if deviations is None else deviations.ravel(),
-        "importances": np.bincount(owners, importances),
-    }
-
-
-def share_deviations(arrays: Arrays, layout: Layout) -> Arrays:
-    """The joined `member_arrays` as the predictor reads them, with equal columns of A stored once."""
-    term_starts = run_starts(arrays["term_counts"])[layout.starts]
-    starts = np.zeros(term_starts[-1], np.int64)
-    stored: dict[bytes, int] = {}
-    read = written = 0
-    for member in np.flatnonzero(arrays["forms"] == LOW_RANK):
-        length = int(arrays["ranks"][member].sum())
-        for term in range(term_starts[member], term_starts[member + 1]):
-            start = stored.setdefault(arrays["deviations"][read : read + length].tobytes(), written)
-            starts[term] = start
-            read += length
-            written += length * (start == written)
-    shared = np.frombuffer(bytearray().join(stored), np.float64)
-    return {**arrays, "deviations": shared, "deviation_starts": starts}
-
-
-def between_class_share(means: np.ndarray, priors: np.ndarray) -> np.ndarray:
-    """The share of each standardised term's variance that lies between the `means`, of shape (t, C)."""
-    return np.cumsum(means * means * priors, axis=1)[:, -1]
 
 
 @kernel
@@ -209,7 +150,7 @@ def _vote(
                     add_squares(projections, -1.0, distances)
                     class_start += rank
                 for i in range(width):
-                    distance = distances[i] if abs(distances[i]) < _FARTHEST else _FARTHEST
+                    distance = distances[i] if abs(distances[i]) < _LARGEST_DISTANCE else _LARGEST_DISTANCE
                     scores[c, i] = peaks[member, c] - distance
             best_classes(scores, votes[member, start : start + width], best)
             if soft:

@@ -5,12 +5,12 @@ own only after iterations that have cost about as much, so a small one takes pla
 advance together, so that the rows come from memory once for all of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import batched
 
 import numpy as np
 
-from dsub_dask.learners.linear.design import Labels, dots, grams
-from dsub_dask.learners.linear.direct import ROUNDING
+from dsub_dask.learners.linear.design import Labels, dots
 from dsub_dask.learners.linear.losses import (
     add_penalty,
     curvature,
@@ -20,6 +20,7 @@ from dsub_dask.learners.linear.losses import (
     write_residuals,
 )
 from dsub_dask.methods.algebra import (
+    ROUNDING,
     add_dots,
     add_product,
     cholesky,
@@ -29,10 +30,11 @@ from dsub_dask.methods.algebra import (
     solve_lower,
     solve_upper,
 )
+from dsub_dask.methods.grams import grams
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
-HISTORY = 10
+_HISTORY = 10
 
 # Rows that all members read before the next are fetched. This fixes the order of the gradient's sums.
 _CHUNK_ROWS = 1024
@@ -42,6 +44,11 @@ _STREAMS = 8
 
 # A new Hessian costs about one iteration for every so many terms.
 _TERMS_PER_ITERATION = 16
+
+
+def solver_bytes(n_rows: int, size: int, n_outputs: int) -> int:
+    """One member's Gram matrix, and for each output a factor, a history and three values a row."""
+    return 8 * (size * size + n_outputs * (size * (size + 2 * _HISTORY + 3) + 3 * n_rows))
 
 
 def fit_by_descent(
@@ -55,18 +62,21 @@ def fit_by_descent(
 ) -> list[np.ndarray]:
     """One fit of shape (outputs, terms + 1) for each subspace; the last column holds the intercepts."""
     n_rows, costs = design.shape[1], cost * labels.weights
+    problems = labels.signs[:, None] if hinge else labels.signs[None]
 
-    def solve(features: np.ndarray, parts: list[np.ndarray]) -> list[np.ndarray]:
+    def solve(features: np.ndarray, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
         parts = [np.append(picks, len(features) - 1) for picks in parts]
-        starts = run_starts(np.array([len(picks) for picks in parts]))
-        matrices = np.concatenate([matrix.ravel() for matrix in grams(features, parts, np.sqrt(costs))])
-        problems = labels.signs[:, None] if hinge else labels.signs[None]
-        shared = (features, np.concatenate(parts), starts, matrices, costs, hinge, tolerance, max_iterations)
-        found = np.stack([_minimise(signs, *shared) for signs in problems], axis=1)
-        return [
-            fit[:, : problems.shape[1] * len(picks)].reshape(-1, len(picks))
-            for fit, picks in zip(found, parts, strict=True)
-        ]
+        # Members share the fetching of the terms, but crowd each other's scores out of the cache.
+        each = solver_bytes(n_rows, max(map(len, parts)), problems.shape[1])
+        with_grams = zip(parts, grams(features, parts, np.sqrt(costs)), strict=True)
+        for batch in batched(with_grams, max(1, features.nbytes // each), strict=False):
+            own = [picks for picks, _ in batch]
+            matrices = np.concatenate([matrix.ravel() for _, matrix in batch])
+            layout = np.concatenate(own), run_starts(np.array(list(map(len, own))))
+            shared = (features, *layout, matrices, costs, hinge, tolerance, max_iterations)
+            found = np.stack([_minimise(signs, *shared) for signs in problems], axis=1)
+            for fit, picks in zip(found, own, strict=True):
+                yield fit[:, : problems.shape[1] * len(picks)].reshape(-1, len(picks))
 
     def solve_wide(picks: np.ndarray) -> np.ndarray:
         """The rows of the kernel matrix's factor are the terms in a basis of the space that rows span."""
@@ -79,7 +89,7 @@ def fit_by_descent(
         return np.column_stack([dots(duals, design, picks), fit[:, -1]])
 
     tall = [picks for picks in subspaces if len(picks) <= n_rows]
-    fits = iter(solve(design, tall) if tall else [])
+    fits = solve(design, tall)
     return [next(fits) if len(picks) <= n_rows else solve_wide(picks) for picks in subspaces]
 
 
@@ -123,35 +133,35 @@ def _precondition(factors: np.ndarray, vector: np.ndarray, size: int) -> None:
 def _write_direction(
     gradient: np.ndarray,
     moves: np.ndarray,
-    turns: np.ndarray,
+    slope_changes: np.ndarray,
     age: int,
     factors: np.ndarray,
     size: int,
     direction: np.ndarray,
 ) -> None:
-    """The two loops of L-BFGS. Step s since the Hessian left its move and its turn at ``s % HISTORY``."""
-    length, oldest = len(gradient), max(0, age - HISTORY)
-    amounts, inverses = np.empty(HISTORY), np.empty(HISTORY)
+    """The two loops of L-BFGS. Step s since the Hessian left its move and its effect at ``s % _HISTORY``."""
+    length, oldest = len(gradient), max(0, age - _HISTORY)
+    amounts, inverses = np.empty(_HISTORY), np.empty(_HISTORY)
     for j in range(length):
         direction[j] = -gradient[j]
     for step in range(age - 1, oldest - 1, -1):
-        at = step % HISTORY
-        bend = dot(moves[at, :length], turns[at])
+        at = step % _HISTORY
+        bend = dot(moves[at, :length], slope_changes[at])
         inverses[at] = 1.0 / bend if bend > 0.0 else 0.0
         amount = amounts[at] = inverses[at] * dot(moves[at, :length], direction)
         for j in range(length):
-            direction[j] -= amount * turns[at, j]
+            direction[j] -= amount * slope_changes[at, j]
     _precondition(factors, direction, size)
-    if age > 0 and inverses[(age - 1) % HISTORY] > 0.0:
-        at = (age - 1) % HISTORY
-        solved = turns[at, :length].copy()
+    if age > 0 and inverses[(age - 1) % _HISTORY] > 0.0:
+        at = (age - 1) % _HISTORY
+        solved = slope_changes[at, :length].copy()
         _precondition(factors, solved, size)
-        stretch = 1.0 / (inverses[at] * dot(solved, turns[at]))
+        stretch = 1.0 / (inverses[at] * dot(solved, slope_changes[at]))
         for j in range(length):
             direction[j] *= stretch
     for step in range(oldest, age):
-        at = step % HISTORY
-        amount = amounts[at] - inverses[at] * dot(turns[at, :length], direction)
+        at = step % _HISTORY
+        amount = amounts[at] - inverses[at] * dot(slope_changes[at, :length], direction)
         for j in range(length):
             direction[j] += amount * moves[at, j]
 
@@ -236,7 +246,10 @@ def _minimise(
     by_term, by_row = (n_members, n_outputs * largest), (n_members, n_outputs, n_rows)
     fits, gradients, directions = np.zeros(by_term), np.zeros(by_term), np.zeros(by_term)
     scores, changes, residuals = np.zeros(by_row), np.zeros(by_row), np.zeros(by_row)
-    moves, turns = np.zeros((n_members, HISTORY, by_term[1])), np.zeros((n_members, HISTORY, by_term[1]))
+    moves, slope_changes = (
+        np.zeros((n_members, _HISTORY, by_term[1])),
+        np.zeros((n_members, _HISTORY, by_term[1])),
+    )
     factors = np.zeros((n_members, n_outputs, largest * largest))
     slopes, ages, active = np.zeros(n_members), np.zeros(n_members, np.int64), np.ones(n_members, np.bool_)
 
@@ -259,14 +272,14 @@ def _minimise(
             fit = _shaped(fits[member], n_outputs, size)
             add_penalty(_shaped(gradient, n_outputs, size), fit, hinge)
             for j in range(len(gradient) if ages[member] else 0):
-                turns[member, (ages[member] - 1) % HISTORY, j] += gradient[j]
+                slope_changes[member, (ages[member] - 1) % _HISTORY, j] += gradient[j]
             # Only the history knows how the outputs of a softmax interact, so it is given time to fill.
-            if ages[member] > size // _TERMS_PER_ITERATION + (HISTORY if n_outputs > 1 else 0):
+            if ages[member] > size // _TERMS_PER_ITERATION + (_HISTORY if n_outputs > 1 else 0):
                 _refresh(design, own, residuals[member], signs, costs, hinge, factors[member])
                 ages[member] = 0
             direction = directions[member]
             _write_direction(
-                gradient, moves[member], turns[member], ages[member], factors[member], size, direction
+                gradient, moves[member], slope_changes[member], ages[member], factors[member], size, direction
             )
             slopes[member] = dot(gradient, direction)
             active[member] = not is_settled(slopes[member], fit, residuals[member], signs, hinge, tolerance)
@@ -290,7 +303,7 @@ def _minimise(
                 residuals[member],
             )
             for j in range(n_outputs * size):
-                moves[member, ages[member] % HISTORY, j] = step * directions[member, j]
-                turns[member, ages[member] % HISTORY, j] = -gradients[member, j]
+                moves[member, ages[member] % _HISTORY, j] = step * directions[member, j]
+                slope_changes[member, ages[member] % _HISTORY, j] = -gradients[member, j]
             ages[member] += 1
     return fits

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsub_dask.learners.linear.design import Labels, as_outputs, dots, grams
-from dsub_dask.methods.algebra import add_product, cholesky, cholesky_solve, gram, row_gram
-from dsub_dask.methods.folds import group_rows
+from dsub_dask.learners.linear.design import Labels, as_outputs, dots
+from dsub_dask.methods.algebra import ROUNDING, add_product, cholesky, cholesky_solve, gram, row_gram
+from dsub_dask.methods.grams import grams
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import moments
-from dsub_dask.methods.portable import logs
-
-# Below this share of its diagonal entry, a pivot is rounding error.
-ROUNDING = 1e-13
+from dsub_dask.methods.portable import logs, ordered_sum
+from dsub_dask.methods.runs import group_rows
+from dsub_dask.methods.terms import PURE_VARIANCE
 
 # A standardised term with less variance within the classes than this is constant in each of them.
 LEAST_VARIANCE = 1e-20
@@ -55,13 +54,16 @@ def fit_lda(
 ) -> list[np.ndarray]:
     """Overwrites `design`. A singular covariance takes its pseudo-inverse, as in scikit-learn."""
     rows, starts = group_rows(np.searchsorted(labels.classes, labels.target.codes), len(labels.classes))
-    means, scales = _to_residuals(design, rows, starts, labels.weights, labels.total)
-    roots, log_priors = np.sqrt(labels.weights / labels.total), logs(labels.totals / labels.total)
+    means, scales, is_pure = _to_residuals(design, rows, starts, labels.weights, labels.target.total_weight)
+    roots, log_priors = (
+        np.sqrt(labels.weights / labels.target.total_weight),
+        logs(labels.totals / labels.target.total_weight),
+    )
     most_rank = design.shape[1] - len(labels.classes)
     matrices = grams(design, [picks for picks in subspaces if len(picks) <= most_rank], roots)
     fits = []
     for picks in subspaces:
-        own_means = means.take(picks, axis=1)
+        own_means, pure = means.take(picks, axis=1), is_pure[picks]
         if len(picks) <= most_rank:
             slopes = _least_norm(next(matrices), own_means, tolerance, 1)
         else:
@@ -70,7 +72,8 @@ def fit_lda(
             add_product(projected, own_means, design, picks)
             duals = _least_norm(_residual_kernel(design, picks, roots), projected * roots, tolerance, 2)
             slopes = dots(duals * roots, design, picks)
-        intercepts = log_priors - 0.5 * np.cumsum(slopes * own_means, axis=1)[:, -1]
+        slopes[:, pure] = own_means[:, pure]  # It has no residuals, so it is independent of the others.
+        intercepts = log_priors - 0.5 * ordered_sum(slopes * own_means, 1)
         fits.append(as_outputs(np.column_stack([slopes * scales[picks], intercepts])))
     return fits
 
@@ -86,22 +89,28 @@ def _residual_kernel(design: np.ndarray, picks: np.ndarray, roots: np.ndarray) -
 @kernel
 def _to_residuals(
     design: np.ndarray, rows: np.ndarray, starts: np.ndarray, weights: np.ndarray, total: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Take out the class means and scale to unit variance. Return the scaled means (C, t) and the scales."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Take out the class means and scale to unit variance.
+
+    Return the scaled means (C, t), the scales, and which terms are constant in each class.
+    """
     n_classes = len(starts) - 1
     means, scales = np.empty((n_classes, len(design))), np.empty(len(design))
+    is_pure = np.empty(len(design), np.bool_)
     for j in range(len(design)):
         term, within = design[j], 0.0
         for c in range(n_classes):
             _, means[c, j], squares = moments(term, rows[starts[c] : starts[c + 1]], weights)
             within += squares / total
-        scale = scales[j] = 1.0 / np.sqrt(within) if within > LEAST_VARIANCE else 0.0
+        is_pure[j] = within <= LEAST_VARIANCE
+        scales[j] = 1.0 / np.sqrt(PURE_VARIANCE if is_pure[j] else within)
+        scale = 0.0 if is_pure[j] else scales[j]
         for c in range(n_classes):
             mean = means[c, j]
             for row in rows[starts[c] : starts[c + 1]]:
                 term[row] = (term[row] - mean) * scale
-            means[c, j] = mean * scale
-    return means, scales
+            means[c, j] = mean * scales[j]
+    return means, scales, is_pure
 
 
 def _least_norm(matrix: np.ndarray, vectors: np.ndarray, tolerance: float, power: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The `ridge`, `logistic`, `svm` and `lda` learners: linear scores on standardised terms."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +10,18 @@ import numpy as np
 
 from dsub_dask.errors import check_integer, check_number, check_positive
 from dsub_dask.learners.base import Learner, Member
-from dsub_dask.learners.linear.descent import HISTORY, fit_by_descent
+from dsub_dask.learners.linear.descent import fit_by_descent, solver_bytes
 from dsub_dask.learners.linear.design import Labels, Scaled
-from dsub_dask.learners.linear.direct import ROUNDING, fit_lda, fit_ridge
+from dsub_dask.learners.linear.direct import fit_lda, fit_ridge
 from dsub_dask.learners.linear.lines import Half, line_accuracy
 from dsub_dask.learners.linear.margins import fit_by_margins
 from dsub_dask.learners.linear.predictor import HARD_VOTE, SOFTMAX, n_outputs
 from dsub_dask.learners.predictor import Arrays
+from dsub_dask.methods.algebra import ROUNDING
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.runs import run_starts
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import Terms, run_starts
+from dsub_dask.methods.terms import Terms
 
 
 @dataclass
@@ -30,7 +33,7 @@ class LinearLearner(Learner):
 
     @abstractmethod
     def _fit(self, design: np.ndarray, subspaces: list[np.ndarray], labels: Labels) -> list[np.ndarray]:
-        """For each subspace of terms, its slopes and then its intercept, in one row for each output."""
+        """For each subspace, a row of slopes and an intercept for each output. The last term is ones."""
 
     @abstractmethod
     def _fit_lines(self, half: Half) -> np.ndarray:
@@ -57,7 +60,7 @@ class LinearLearner(Learner):
         slopes = np.zeros((target.n_classes, len(picks)))
         intercepts = np.zeros((target.n_classes, len(members)))
         if len(labels.classes) > 1:
-            fits = self._fit(prepared.design(), np.split(picks, ends[:-1]), labels)
+            fits = self._fit(terms.apply(prepared.columns, n_ones=1), np.split(picks, ends[:-1]), labels)
             slopes[labels.scored_classes] = np.concatenate([fit[:, :-1] for fit in fits], axis=1)
             intercepts[labels.scored_classes] = np.column_stack([fit[:, -1] for fit in fits])
         # Unlike a NumPy sum, `bincount` adds in order whatever the CPU.
@@ -74,14 +77,8 @@ class LinearLearner(Learner):
             "importances": np.sqrt(np.bincount(owners, (slopes * slopes).ravel())),
         }
 
-    def column_accuracy(self, columns: Columns, target: Target, prepared: Scaled | None = None) -> np.ndarray:
-        text = columns.n_categories > 0
-        accuracy = np.empty(len(columns))
-        if text.any():
-            accuracy[text] = super().column_accuracy(columns.take(np.flatnonzero(text)), target)
-            columns = columns.take(np.flatnonzero(~text))
-        accuracy[~text] = line_accuracy(columns, target, self._fit_lines)
-        return accuracy
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: Scaled | None) -> np.ndarray:
+        return line_accuracy(columns, target, self._fit_lines)
 
 
 @dataclass
@@ -153,13 +150,13 @@ class IterativeLearner(LinearLearner):
         check_integer("max_iter", self.max_iter)
 
     def training_bytes(self, n_rows: int, n_columns: int, n_classes: int) -> int:
-        """Beside the terms: a factor, a history and three values a row for each output of one problem."""
+        """A batch of members takes no more than its terms do, unless it is one member."""
         side, outputs = min(n_rows, n_columns) + 1, 1 if self.hinge else n_outputs(n_classes)
-        solver = 8 * outputs * (side * (side + 2 * HISTORY + 3) + 3 * n_rows)
+        solver = max(8 * n_rows * n_columns, solver_bytes(n_rows, side, outputs))
         return super().training_bytes(n_rows, n_columns, n_classes) + solver
 
     def _settings(self) -> tuple[float, bool, float, int]:
-        return float(self.C), self.hinge, float(self.tol), int(self.max_iter)
+        return float(self.C), self.hinge, float(self.tol), min(int(self.max_iter), sys.maxsize)
 
     def _fit(self, design: np.ndarray, subspaces: list[np.ndarray], labels: Labels) -> list[np.ndarray]:
         return fit_by_descent(design, subspaces, labels, *self._settings())

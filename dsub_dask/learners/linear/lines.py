@@ -9,23 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsub_dask.learners.linear.design import Labels, as_outputs
-from dsub_dask.learners.linear.direct import LEAST_VARIANCE, ROUNDING
-from dsub_dask.learners.linear.losses import (
-    add_penalty,
-    curvature,
-    descend,
-    intercept_curvature,
-    is_settled,
-    probability,
-    write_residuals,
-)
-from dsub_dask.methods.algebra import add_dots, cholesky, cholesky_solve, dot
+from dsub_dask.learners.linear.direct import LEAST_VARIANCE
+from dsub_dask.learners.linear.newton import refine_lines, write_scores
+from dsub_dask.methods.algebra import dot
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import pooled, run_moments
 from dsub_dask.methods.portable import logs
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import NUMERIC, standardise
+from dsub_dask.methods.terms import NUMERIC, PURE_VARIANCE, standardise
 from dsub_dask.methods.voting import best_classes
 
 _CHUNK_ROWS = 512
@@ -58,12 +50,14 @@ class Half:
 
     def ridge_lines(self, penalty: float) -> np.ndarray:
         labels, outputs = self.labels, slice(-len(self.labels.scored_classes), None)
-        slopes = (2.0 * labels.totals[:, None] * self.means)[outputs] / (labels.total + penalty)
+        slopes = (2.0 * labels.totals[:, None] * self.means)[outputs] / (labels.target.total_weight + penalty)
         return _as_lines(slopes, labels.mean_signs[:, None])
 
     def lda_lines(self, variances: np.ndarray) -> np.ndarray:
-        slopes = self.means / np.where(variances > LEAST_VARIANCE, variances, np.inf)
-        intercepts = logs(self.labels.totals / self.labels.total)[:, None] - 0.5 * slopes * self.means
+        slopes = self.means / np.where(variances > LEAST_VARIANCE, variances, PURE_VARIANCE)
+        intercepts = (
+            logs(self.labels.totals / self.labels.target.total_weight)[:, None] - 0.5 * slopes * self.means
+        )
         return _as_lines(as_outputs(slopes), as_outputs(intercepts))
 
     def refined(
@@ -71,7 +65,7 @@ class Half:
     ) -> np.ndarray:
         """`lines`, moved to the optimum of a loss."""
         terms, signs, costs = self.standardised(self.values), self.labels.signs, cost * self.labels.weights
-        _refine(lines, terms, signs, costs, hinge, tolerance, max_iterations)
+        refine_lines(lines, terms, signs, costs, hinge, tolerance, max_iterations)
         return lines
 
 
@@ -92,11 +86,13 @@ def line_accuracy(columns: Columns, target: Target, fit_lines: Callable[[Half], 
         values = [tile.take(half, axis=1) for half in halves]
         for tested, trained in enumerate([1, 0]):
             known, truth = labels[trained], labels[tested].target
-            summary = _summarise(moments[:, trained].take(known.classes, axis=1), known.totals, known.total)
+            summary = _summarise(
+                moments[:, trained].take(known.classes, axis=1), known.totals, known.target.total_weight
+            )
             half = Half(known, values[trained], *summary)
             lines = fit_lines(half) if len(known.classes) > 1 else np.zeros((len(tile), 1, 2))
             terms = half.standardised(values[tested])
-            correct[span, tested] = correct_weight(
+            correct[span, tested] = _correct_weight(
                 lines, known.classes, terms, truth.codes, truth.row_weights
             )
     return target.mean_accuracy(correct)
@@ -125,15 +121,7 @@ def _summarise(
 
 
 @kernel
-def _write_scores(lines: np.ndarray, values: np.ndarray, scores: np.ndarray) -> None:
-    for c in range(len(lines)):
-        slope, intercept, row = lines[c, 0], lines[c, 1], scores[c]
-        for i in range(len(values)):
-            row[i] = intercept + slope * values[i]
-
-
-@kernel
-def correct_weight(
+def _correct_weight(
     lines: np.ndarray, classes: np.ndarray, terms: np.ndarray, codes: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     correct, scores = np.zeros(len(terms)), np.zeros((len(classes), _CHUNK_ROWS))
@@ -141,86 +129,9 @@ def correct_weight(
     for j in range(len(terms)):
         for start in range(0, len(codes), _CHUNK_ROWS):
             values, truth = terms[j, start : start + _CHUNK_ROWS], codes[start:]
-            _write_scores(lines[j], values, scores[len(classes) - lines.shape[1] :])
+            write_scores(lines[j], values, scores[len(classes) - lines.shape[1] :])
             best_classes(scores, votes[: len(values)], scratch)
             for i in range(len(values)):
                 scratch[i] = classes[np.uint32(votes[i])] == truth[i]
             correct[j] += dot(scratch[: len(values)], weights[start:])
     return correct
-
-
-@kernel
-def _write_hessian(
-    values: np.ndarray,
-    ones: np.ndarray,
-    residuals: np.ndarray,
-    signs: np.ndarray,
-    costs: np.ndarray,
-    hinge: bool,
-    scratch: np.ndarray,
-    hessian: np.ndarray,
-) -> None:
-    """The upper triangle, in the order of flat lines. `scratch` has the shape (2 * outputs + 2, N)."""
-    n_outputs, n_rows = signs.shape
-    plain, weighted = scratch[2:], scratch[:2]
-    hessian[:] = 0.0
-    if n_outputs > 1:
-        for c in range(n_outputs):
-            by_value, by_one = plain[2 * c], plain[2 * c + 1]
-            for i in range(n_rows):
-                by_one[i] = probability(residuals[c, i], signs[c, i], costs[i])
-            for i in range(n_rows):
-                by_value[i] = by_one[i] * values[i]
-        every = np.arange(2 * n_outputs)
-        for at in range(2 * n_outputs - 2):
-            row, later = weighted[0], at // 2 * 2 + 2
-            for i in range(n_rows):
-                row[i] = -costs[i] * plain[at, i]
-            add_dots(hessian[at : at + 1, later:], weighted[:1], plain, every[later:])
-    by_value, by_one = weighted[0], weighted[1]
-    for c in range(n_outputs):
-        for i in range(n_rows):
-            by_one[i] = curvature(residuals[c, i], signs[c, i], costs[i], hinge)
-        for i in range(n_rows):
-            by_value[i] = by_one[i] * values[i]
-        hessian[2 * c, 2 * c] = dot(by_value, values) + 1.0
-        hessian[2 * c, 2 * c + 1] = dot(by_one, values)
-        hessian[2 * c + 1, 2 * c + 1] = dot(by_one, ones) + intercept_curvature(hinge)
-
-
-@kernel
-def _refine(
-    lines: np.ndarray,
-    terms: np.ndarray,
-    signs: np.ndarray,
-    costs: np.ndarray,
-    hinge: bool,
-    tolerance: float,
-    max_iterations: int,
-) -> None:
-    """Newton's method. The hinge's outputs are separate problems; a softmax's are one."""
-    n_outputs, n_rows = 1 if hinge else len(signs), len(costs)
-    by_row = (n_outputs, n_rows)
-    scores, change, residuals = np.zeros(by_row), np.zeros(by_row), np.zeros(by_row)
-    gradient, direction = np.zeros((n_outputs, 2)), np.zeros((n_outputs, 2))
-    hessian, scratch = np.zeros((2 * n_outputs, 2 * n_outputs)), np.zeros((2 * n_outputs + 2, n_rows))
-    ones = np.ones(n_rows)
-    for j in range(len(terms)):
-        for first in range(0, len(signs), n_outputs):
-            values, fit, own = terms[j], lines[j, first : first + n_outputs], signs[first : first + n_outputs]
-            _write_scores(fit, values, scores)
-            write_residuals(scores, scores, 0.0, own, costs, hinge, residuals)
-            for _ in range(max_iterations):
-                for c in range(n_outputs):
-                    gradient[c, 0], gradient[c, 1] = dot(residuals[c], values), dot(residuals[c], ones)
-                add_penalty(gradient, fit, hinge)
-                for c in range(n_outputs):
-                    direction[c, 0], direction[c, 1] = -gradient[c, 0], -gradient[c, 1]
-                _write_hessian(values, ones, residuals, own, costs, hinge, scratch, hessian)
-                cholesky(hessian, ROUNDING)
-                cholesky_solve(hessian, direction.reshape(1, 2 * n_outputs))
-                slope = dot(gradient, direction)
-                if is_settled(slope, fit, residuals, own, hinge, tolerance):
-                    break
-                _write_scores(direction, values, change)
-                descend(fit, direction, slope, scores, change, own, costs, hinge, residuals)

@@ -5,10 +5,11 @@ from typing import ClassVar
 import numpy as np
 
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
-from dsub_dask.methods.algebra import add_product
+from dsub_dask.methods.algebra import add_product, padded_length
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import exp, log
-from dsub_dask.methods.terms import MAX_INDICATORS, NUMERIC, POOLED, run_positions, run_starts, standardise
+from dsub_dask.methods.runs import run_positions, run_starts
+from dsub_dask.methods.terms import standardise
 from dsub_dask.methods.voting import add_softmax, best_classes
 
 # Values of `links`: how a member's scores become probabilities.
@@ -50,7 +51,7 @@ class LinearPredictor(Predictor):
 
     def __init__(self, arrays: Arrays, layout: Layout) -> None:
         super().__init__(arrays, layout)
-        counts, category = self._checked_terms()
+        counts, category = self.term_kinds("category", layout.slots)
         centre = self.array("centre", np.float64, len(category))
         outputs = n_outputs(layout.n_classes)
         self._coefficients = self.array("coefficients", np.float64, len(category), outputs)
@@ -72,17 +73,6 @@ class LinearPredictor(Predictor):
         self._inputs, self._term_starts = layout.slots[distinct], run_starts(counts[distinct])
         self._category, self._centre, self._scale = category[kept], centre[kept], np.ones(len(kept))
         self._block_rows = max(1, _BLOCK_VALUES // (len(kept) + known.size) // _PASS_ROWS) * _PASS_ROWS
-
-    def _checked_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        n_categories = self.layout.n_categories[self.layout.slots]
-        counts = self.array("term_counts", np.int64, len(n_categories))
-        most = np.where(n_categories > 0, np.maximum(n_categories, MAX_INDICATORS) + 1, 1)
-        self.require((counts >= 1) & (counts <= np.minimum(most, 2**31)), "term_counts")
-        category = self.array("category", np.int64, int(counts.sum()))
-        limits = np.repeat(n_categories, counts)
-        self.require((category >= POOLED) & (category < limits), "category")
-        self.require((category == NUMERIC) | (limits > 0), "category")
-        return counts, category
 
     def vote(self, tile: np.ndarray, soft: bool) -> tuple[np.ndarray, np.ndarray]:
         return _vote(
@@ -111,14 +101,14 @@ def _share_terms(
     distinct, picks = np.empty(len(slots), np.int64), np.empty(len(category), np.int64)
     n_distinct = n_terms = 0
     for slot in range(len(slots)):
-        model = latest[slots[slot]]
+        earlier = latest[slots[slot]]
         count = starts[slot + 1] - starts[slot]
-        alike = model >= 0 and starts[model + 1] - starts[model] == count
+        alike = earlier >= 0 and starts[earlier + 1] - starts[earlier] == count
         for i in range(count if alike else 0):
-            own, other = starts[slot] + i, starts[model] + i
+            own, other = starts[slot] + i, starts[earlier] + i
             alike &= category[own] == category[other] and centre[own] == centre[other]
         for i in range(count):
-            picks[starts[slot] + i] = picks[starts[model] + i] if alike else n_terms + i
+            picks[starts[slot] + i] = picks[starts[earlier] + i] if alike else n_terms + i
         if not alike:
             latest[slots[slot]] = distinct[n_distinct] = slot
             n_distinct += 1
@@ -128,8 +118,8 @@ def _share_terms(
 
 @kernel
 def _aligned(n_rows: int, length: int) -> np.ndarray:
-    """Rows of at least `length`; if long, an odd number of whole cache lines, which spreads them evenly."""
-    stride = length if length < 8 else (length + 7) // 8 * 8 | 8
+    """Rows of at least `length` that start, if long, on a cache line."""
+    stride = length if length < 8 else padded_length(length)
     buffer = np.empty(n_rows * stride + 8)
     first = -np.int64(buffer.ctypes.data) % 64 // 8
     return buffer[first : first + n_rows * stride].reshape(n_rows, stride)

@@ -19,10 +19,11 @@ from dsub_dask.learners.neighbours.space import as_points
 from dsub_dask.learners.neighbours.windows import steepness_of
 from dsub_dask.learners.predictor import Arrays
 from dsub_dask.methods.columns import Columns
-from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.moments import run_moments
+from dsub_dask.methods.portable import ordered_sum
+from dsub_dask.methods.runs import group_rows, run_starts
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import Terms, run_starts
+from dsub_dask.methods.terms import Terms
 
 MAX_STORED_BYTES = 2 << 30
 
@@ -37,10 +38,7 @@ class _Neighbours(Learner):
     def _extent(self) -> float:
         """The parameter that sizes the neighbourhood."""
 
-    @abstractmethod
-    def _numeric_accuracy(self, columns: Columns, target: Target) -> np.ndarray: ...
-
-    def check_size(self, n_rows: int, n_inputs: int, n_classes: int) -> None:
+    def check_size(self, n_rows: int, n_inputs: int) -> None:
         stored = 8 * int(n_rows) * int(n_inputs)
         if stored > MAX_STORED_BYTES:
             raise DsubError(
@@ -55,7 +53,7 @@ class _Neighbours(Learner):
 
     def train(self, prepared: Columns, target: Target, members: Sequence[Member]) -> Arrays:
         terms = Terms.learn(prepared, target)
-        self.check_size(len(target), len(terms), target.n_classes)  # Only now is the width of text known.
+        self.check_size(len(target), len(terms))  # Searches and studies train without a plan.
         points = as_points(terms, prepared)
         samples = [np.empty(0, np.int64) if member.rows is None else member.rows for member in members]
         slots = np.concatenate([member.columns for member in members]).astype(np.int64)
@@ -76,15 +74,6 @@ class _Neighbours(Learner):
 
     def train_on_samples(self, columns: Columns, target: Target, members: Sequence[Member]) -> Arrays:
         return self.train(columns, target, members)
-
-    def column_accuracy(self, columns: Columns, target: Target, prepared: object = None) -> np.ndarray:
-        text = columns.n_categories > 0
-        if not text.any():
-            return self._numeric_accuracy(columns, target)
-        accuracy = np.empty(len(columns))
-        accuracy[~text] = self._numeric_accuracy(columns.take(~text), target)
-        accuracy[text] = super().column_accuracy(columns.take(text), target)
-        return accuracy
 
 
 @dataclass
@@ -111,7 +100,7 @@ class KNN(_Neighbours):
     def _extent(self) -> float:
         return float(min(int(self.n_neighbors), 2**53))
 
-    def _numeric_accuracy(self, columns: Columns, target: Target) -> np.ndarray:
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: object) -> np.ndarray:
         return line_accuracy(columns, target, nearest_votes, self._extent())
 
 
@@ -136,7 +125,7 @@ class Parzen(_Neighbours):
     def _extent(self) -> float:
         return float(self.h)
 
-    def _numeric_accuracy(self, columns: Columns, target: Target) -> np.ndarray:
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: object) -> np.ndarray:
         return line_accuracy(columns, target, cube_votes, self._extent())
 
 
@@ -161,7 +150,7 @@ class KDE(_Neighbours):
     def _extent(self) -> float:
         return float(self.bandwidth)
 
-    def _numeric_accuracy(self, columns: Columns, target: Target) -> np.ndarray:
+    def numeric_accuracy(self, columns: Columns, target: Target, prepared: object) -> np.ndarray:
         return line_accuracy(columns, target, gaussian_votes, steepness_of(self._extent()))
 
 
@@ -172,5 +161,5 @@ def _separation(terms: Terms, points: np.ndarray, target: Target) -> np.ndarray:
     """
     by_class = run_moments(points, *group_rows(target.codes, target.n_classes), target.row_weights)
     shifts = (by_class[:, :, 1] - terms.centre[:, None]) * terms.scale[:, None] * (target.priors > 0)
-    shares = np.cumsum(target.priors * shifts * shifts, axis=1)[:, -1]
+    shares = ordered_sum(target.priors * shifts * shifts, 1)
     return np.maximum.reduceat(shares, run_starts(terms.counts)[:-1])

@@ -12,11 +12,11 @@ from dsub_dask.learners.neighbours.space import as_points, gap
 from dsub_dask.learners.neighbours.windows import relative_densities
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.portable import exp
+from dsub_dask.methods.portable import exp, ordered_sum
 from dsub_dask.methods.sorting import entry_row, entry_type, sort_columns
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import Terms
-from dsub_dask.methods.voting import ABSTAIN, best_classes
+from dsub_dask.methods.voting import ABSTAIN, best_classes, first_best
 
 # A box of training values is one bandwidth wide, and reaches this many bandwidths from its middle. With
 # these, a class's mean bell is within 1e-11 of the truth; classes nearer than the margin are redone.
@@ -34,7 +34,7 @@ type LineVotes = Callable[
 
 def line_accuracy(columns: Columns, target: Target, line_votes: LineVotes, extent: float) -> np.ndarray:
     """The `accuracy` measure of each column, all taken as numeric."""
-    half_rows = [np.flatnonzero(target.halves == half) for half in range(2)]
+    half_rows = target.half_rows
     targets = [target.take(rows) for rows in half_rows]
     correct = np.empty((len(columns), 2))
     for span, tile in columns.tiles():
@@ -50,9 +50,8 @@ def line_accuracy(columns: Columns, target: Target, line_votes: LineVotes, exten
                 votes[j] = line_votes(
                     values[j], rows[j], *labels, scale, queries[j], extent, target.n_classes
                 )
-            votes[votes == ABSTAIN] = np.argmax(sample.class_totals)
-            hits = (votes == truth.codes[query_rows]) * truth.row_weights[query_rows]
-            correct[span, tested] = np.cumsum(hits, axis=1)[:, -1]
+            hits = (sample.settle(votes) == truth.codes[query_rows]) * truth.row_weights[query_rows]
+            correct[span, tested] = ordered_sum(hits, 1)
     return target.mean_accuracy(correct)
 
 
@@ -81,14 +80,6 @@ def _unpacked(points: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 @kernel
-def _first_best(scores: np.ndarray) -> int:
-    best = 0
-    for c in range(1, len(scores)):
-        best = c if scores[c] > scores[best] else best
-    return best
-
-
-@kernel
 def nearest_votes(
     values: np.ndarray,
     rows: np.ndarray,
@@ -102,11 +93,11 @@ def nearest_votes(
     """A query's neighbours are a window of places. Its start follows from comparisons, without a branch."""
     n_rows, n_near = len(values), int(min(n_neighbors, len(values)))
     # The row at each place, for queries to its right and to its left: equal values go earliest row first.
-    met, run = np.empty((n_rows, 2), np.uint32), 0
+    place_rows, run = np.empty((n_rows, 2), np.uint32), 0
     for stop in range(1, n_rows + 1):
         if stop == n_rows or values[stop] != values[run]:
             for place in range(run, stop):
-                met[place, 0], met[place, 1] = rows[run + stop - 1 - place], rows[place]
+                place_rows[place, 0], place_rows[place, 1] = rows[run + stop - 1 - place], rows[place]
             run = stop
     votes, scores = np.empty(len(queries), np.int32), np.empty((n_classes, _CHUNK_QUERIES))
     best, split = np.empty(_CHUNK_QUERIES), 0
@@ -124,9 +115,9 @@ def nearest_votes(
             for place in range(first, min(split, n_rows - n_near)):
                 left, right = np.uint64(place), np.uint64(place + n_near)
                 below, above = gap(query, values[left], scale), gap(query, values[right], scale)
-                first += (above < below) | ((above == below) & (met[right, 1] < met[left, 0]))
+                first += (above < below) | ((above == below) & (place_rows[right, 1] < place_rows[left, 0]))
             for place in range(first, first + n_near):
-                row = met[np.uint64(place), np.uint64(place >= split)]
+                row = place_rows[np.uint64(place), np.uint64(place >= split)]
                 scores[np.uint32(codes[row]), i] += weights[row]
         best_classes(scores, votes[start : start + len(chunk)], best)
     return votes
@@ -146,8 +137,10 @@ def cube_votes(
     """Slide the window along the queries, keeping each class's weight inside it."""
     votes = np.empty(len(queries), np.int32)
     scores, counts = np.zeros(n_classes), np.zeros(n_classes, np.int64)
+    is_exact = (weights == np.floor(weights)).all()
     first = stop = 0
     for i, query in enumerate(queries):
+        before = first + stop
         while stop < len(values) and (values[stop] < query or gap(query, values[stop], scale) <= side / 2):
             c = codes[rows[stop]]
             counts[c] += 1
@@ -158,8 +151,22 @@ def cube_votes(
             counts[c] -= 1
             scores[c] = scores[c] - weights[rows[first]] if counts[c] else 0.0  # Leave no rounding behind.
             first += 1
-        votes[i] = _first_best(scores) if first < stop else ABSTAIN
+        if not is_exact and first + stop > before and _is_close(scores):
+            # Sliding leaves rounding behind, which must not decide a tie.
+            scores[:] = 0.0
+            for row in rows[first:stop]:
+                scores[codes[row]] += weights[row]
+        votes[i] = first_best(scores) if first < stop else ABSTAIN
     return votes
+
+
+@kernel
+def _is_close(scores: np.ndarray) -> bool:
+    """Whether another class is within rounding of the best."""
+    least, rivals = scores[first_best(scores)] * (1.0 - _SAFE_MARGIN), 0
+    for score in scores:
+        rivals += score >= least
+    return rivals > 1
 
 
 @kernel
@@ -182,7 +189,7 @@ def gaussian_votes(
     for i in range(len(queries)):
         for c in range(n_classes):
             scores[c] = densities[c, i]
-        votes[i] = _first_best(scores)
+        votes[i] = first_best(scores)
         rivals = 0
         for c in range(n_classes):
             rivals += not scores[c] < scores[votes[i]] - _SAFE_MARGIN
@@ -203,7 +210,7 @@ def gaussian_votes(
             if doubt_of[i] >= 0:
                 for c in range(n_classes):
                     scores[c] = exact[c, doubt_of[i]]
-                votes[i] = _first_best(scores)
+                votes[i] = first_best(scores)
     return votes
 
 

@@ -7,6 +7,7 @@ So BLAS has no say in the result.
 """
 
 import numpy as np
+import scipy.linalg  # noqa: F401  Numba's `np.dot` uses SciPy's BLAS, which must be loaded to be limited.
 
 from dsub_dask.learners.neighbours.space import gap
 from dsub_dask.methods.kernel import kernel

@@ -14,7 +14,8 @@ from dsub_dask.learners.neighbours.windows import cube_weights, relative_densiti
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.methods.columns import LARGEST_VALUE, Columns
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.terms import MAX_INDICATORS, POOLED, Terms, run_starts
+from dsub_dask.methods.runs import run_starts
+from dsub_dask.methods.terms import Terms
 from dsub_dask.methods.voting import ABSTAIN, best_classes
 
 # Each tile reads all stored rows, so tiles are long, as far as their terms and shortlists fit the bytes.
@@ -75,13 +76,8 @@ class NeighboursPredictor(Predictor):
         self._member_terms = np.split(self._slot_terms, self._term_starts[1:-1])
 
     def _read_terms(self) -> Terms:
-        counts = self.array("term_counts", np.int64, self.layout.n_inputs)
-        most = np.where(self.layout.n_categories > 0, MAX_INDICATORS + 1, 1)
-        self.require((counts >= 1) & (counts <= most), "term_counts")
-        n_terms = int(counts.sum())
-        category = self.array("term_category", np.int64, n_terms)
-        n_categories = np.repeat(self.layout.n_categories, counts)
-        self.require((category >= POOLED) & (category < n_categories), "term_category")
+        counts, category = self.term_kinds("term_category", np.arange(self.layout.n_inputs))
+        n_terms = len(category)
         centre = self.array("term_centre", np.float64, n_terms)
         self.require(np.abs(centre) <= 2 * LARGEST_VALUE, "term_centre")
         scale = self.array("term_scale", np.float64, n_terms)

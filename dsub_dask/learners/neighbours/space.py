@@ -8,7 +8,8 @@ import numpy as np
 
 from dsub_dask.methods.columns import LARGEST_VALUE, Columns
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.terms import Terms, run_starts, standardise
+from dsub_dask.methods.runs import run_starts
+from dsub_dask.methods.terms import Terms, standardise
 
 # A value is moved in to this many standard deviations, so that no product overflows even in float32.
 FARTHEST = 1e12

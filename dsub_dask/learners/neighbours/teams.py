@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 # The cost of writing a part's products, and of adding them for one member, counted in terms multiplied.
 _PART_COST = 16

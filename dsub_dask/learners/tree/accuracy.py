@@ -9,6 +9,7 @@ import numpy as np
 from dsub_dask.learners.tree.rules import midpoint
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.sorting import KNOWN, entry_row
+from dsub_dask.methods.voting import first_best
 
 
 @kernel
@@ -31,9 +32,7 @@ def _label_runs(
             for row in rows[start:stop]:
                 c = codes[row]
                 totals[c] += weights[row]
-            heaviest = 0
-            for c in range(len(totals)):
-                heaviest = c if totals[c] > totals[heaviest] else heaviest
+            heaviest = first_best(totals)
             for c in range(len(totals)):
                 totals[c] = 0.0
         for i in range(start, stop):

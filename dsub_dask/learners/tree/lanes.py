@@ -15,7 +15,7 @@ from dsub_dask.methods.vectors import INT32, INT64, call, has_avx2, has_avx512, 
 LANES = 16
 PADDING = LANES + 1
 
-# The rows of a `classes` array, which has one column for each class of a node but the last.
+# The rows of a `classes` array, which has one column for each class of a node; the last is never read.
 EDGE, SHARE, SURPLUS = range(3)
 
 # Far more than float32's rounding in `may_gain`, as a factor and as a sum.

@@ -14,8 +14,8 @@ from dsub_dask.learners.tree.grower import grow
 from dsub_dask.learners.tree.orderings import plan_orderings, workspace_size, write_root
 from dsub_dask.learners.tree.rules import tree_arrays
 from dsub_dask.methods.columns import Columns
-from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.hashing import shuffled
+from dsub_dask.methods.runs import group_rows
 from dsub_dask.methods.sorting import entry_type, sort_columns
 from dsub_dask.methods.target import Target
 
@@ -75,6 +75,10 @@ class Tree(Learner):
     family: ClassVar[str] = "tree"
     groups_per_slot: ClassVar[int] = 5
 
+    @property
+    def expands_text(self) -> bool:
+        return False
+
     def check(self) -> None:
         if self.max_depth is not None:
             check_integer("max_depth", self.max_depth)
@@ -120,17 +124,14 @@ class Tree(Learner):
             )
         return join_arrays(trees)
 
-    def column_accuracy(
-        self, columns: Columns, target: Target, prepared: SortedColumns | None = None
+    def numeric_accuracy(
+        self, columns: Columns, target: Target, prepared: SortedColumns | None
     ) -> np.ndarray:
         if self.max_depth is not None or self.min_samples_leaf > 1:
-            return super().column_accuracy(columns, target)
+            return super().numeric_accuracy(columns, target, prepared)
         correct = np.empty((len(columns), 2))
         labels = (target.halves, target.codes, target.row_weights, target.n_classes)
         for span, tile in columns.tiles():
             ordered = SortedColumns.of(Columns.numeric(tile)) if prepared is None else prepared.take(span)
             correct[span] = nearest_value_hits(tile, ordered.entries, ordered.spans, *labels)
-        accuracy = target.mean_accuracy(correct)
-        if len(grown := np.flatnonzero(np.isnan(accuracy) | (columns.n_categories > 0))):
-            accuracy[grown] = super().column_accuracy(columns.take(grown), target)
-        return accuracy
+        return target.mean_accuracy(correct)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 # A rule is a node's input times 4, plus these flags.
 _NULLS_HIGH, _IS_TEXT = 1, 2

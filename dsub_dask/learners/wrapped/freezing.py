@@ -12,22 +12,29 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from dsub_dask.errors import ModelFileError
 from dsub_dask.learners.gaussian import predictor as gaussian
-from dsub_dask.learners.gaussian.covariance import log_height
+from dsub_dask.learners.gaussian.arrays import log_height, member_arrays, share_deviations
 from dsub_dask.learners.linear import predictor as linear
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor, join_arrays
 from dsub_dask.learners.table import predictor_class
 from dsub_dask.learners.wrapped.member import FittedMember
-from dsub_dask.methods.portable import logs
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.portable import logs, ordered_sum
+from dsub_dask.methods.runs import ranges
 
 # A tree's test of a text column becomes a list of codes. One member's lists may hold this many in all.
 _MOST_LISTED_CODES = 1 << 22
 
 
+class _InexpressibleError(Exception):
+    """Our arrays cannot hold this member."""
+
+
+def has_own_family(estimator: Any) -> bool:
+    return type(estimator) in _CONVERSIONS  # The exact class, since a subclass may predict in another way.
+
+
 def as_own_family(estimator: Any, arrays: Arrays, layout: Layout) -> Predictor | None:
     """A predictor that answers as the fitted ``members`` do, or None if there is no such one."""
-    # The exact class, since a subclass may predict in another way.
-    if type(estimator) not in _CONVERSIONS:
+    if not has_own_family(estimator):
         return None
     family, convert = _CONVERSIONS[type(estimator)]
     try:
@@ -37,9 +44,9 @@ def as_own_family(estimator: Any, arrays: Arrays, layout: Layout) -> Predictor |
         ]
         joined = {**join_arrays(parts), "importances": arrays["importances"]}
         if family == "gaussian":
-            joined = gaussian.share_deviations(joined, layout)
+            joined = share_deviations(joined, layout)
         return predictor_class(family)(joined, layout)
-    except ModelFileError:  # Our arrays cannot express these members: a variance of 0, for instance.
+    except _InexpressibleError, ModelFileError:  # The predictor refuses figures that are not finite.
         return None
 
 
@@ -71,7 +78,7 @@ def _tree(member: FittedMember, n_categories: np.ndarray, n_classes: int) -> Arr
     n_low = np.clip(np.floor(thresholds) + 1, 0, n_codes).astype(np.int64)
     counts = np.where(nulls_high, n_low, n_codes - n_low)
     if counts.sum() > _MOST_LISTED_CODES:
-        raise ModelFileError("the tree tests too many categories")
+        raise _InexpressibleError("the tree tests too many categories")
     firsts = np.where(nulls_high, 0, n_low)
     mixed = ~is_parent & (np.count_nonzero(shares, axis=1) > 1)
     return {
@@ -81,9 +88,7 @@ def _tree(member: FittedMember, n_categories: np.ndarray, n_classes: int) -> Arr
         "thresholds": np.where(is_parent, thresholds, 0.0),
         "nulls_high": (nulls_high * is_parent).astype(np.uint8),
         "category_counts": counts.astype(np.int32),
-        "categories": (np.repeat(firsts - run_starts(counts)[:-1], counts) + np.arange(counts.sum())).astype(
-            np.int32
-        ),
+        "categories": ranges(firsts, counts).astype(np.int32),
         "mixed": mixed.astype(np.uint8),
         "mixtures": _by_class(member, shares[mixed], n_classes),
     }
@@ -107,7 +112,7 @@ def _linear(member: FittedMember, n_categories: np.ndarray, n_classes: int) -> A
         # Of two classes, only the second has a score.
         scored = member.classes[-linear.n_outputs(len(member.classes)) :]
         coefficients[:, scored], intercepts[scored] = np.atleast_2d(fitted.coef_).T, fitted.intercept_
-        intercepts += np.cumsum(coefficients * terms.centre[:, None], axis=0)[-1]
+        intercepts += ordered_sum(coefficients * terms.centre[:, None])
     outputs = linear.n_outputs(n_classes)
     return {
         "term_counts": terms.counts,
@@ -123,13 +128,11 @@ def _linear(member: FittedMember, n_categories: np.ndarray, n_classes: int) -> A
 def _link(fitted: Any, n_seen: int) -> int:
     if not hasattr(fitted, "predict_proba"):
         return linear.HARD_VOTE
-    if getattr(fitted, "loss", None) == "modified_huber" or getattr(fitted, "multi_class", "auto") not in (
-        "auto",
-        "deprecated",
-    ):
-        raise ModelFileError("no link gives these probabilities")
-    one_vs_rest = isinstance(fitted, SGDClassifier) or fitted.solver == "liblinear"
-    return linear.ONE_VS_REST if one_vs_rest and n_seen > 2 else linear.SOFTMAX
+    if not isinstance(fitted, SGDClassifier):
+        return linear.SOFTMAX
+    if fitted.loss == "modified_huber":
+        raise _InexpressibleError("no link gives these probabilities")
+    return linear.ONE_VS_REST if n_seen > 2 else linear.SOFTMAX
 
 
 def _gaussian(member: FittedMember, n_categories: np.ndarray, n_classes: int) -> Arrays:
@@ -141,7 +144,7 @@ def _gaussian(member: FittedMember, n_categories: np.ndarray, n_classes: int) ->
     elif isinstance(fitted, GaussianNB):
         means, priors, variances = fitted.theta_.T, fitted.class_prior_, fitted.var_.T
         with np.errstate(divide="ignore"):
-            steepness, heights = np.sqrt(0.5 / variances), -0.5 * np.cumsum(logs(variances), axis=0)[-1]
+            steepness, heights = np.sqrt(0.5 / variances), -0.5 * ordered_sum(logs(variances))
     else:
         means, priors, steepness = fitted.means_.T, fitted.priors_, np.full(shape, np.sqrt(0.5))
         form, factors = gaussian.FULL, [np.empty((0, 0))] * n_classes
@@ -154,9 +157,7 @@ def _gaussian(member: FittedMember, n_categories: np.ndarray, n_classes: int) ->
         _by_class(member, x, n_classes) for x in (means - terms.centre[:, None], steepness, priors, heights)
     )
     means, steepness, priors, heights = figures
-    return gaussian.member_arrays(
-        terms, means, steepness, priors, heights, np.zeros(len(terms)), form, factors
-    )
+    return member_arrays(terms, means, steepness, priors, heights, np.zeros(len(terms)), form, factors)
 
 
 _CONVERSIONS: dict[type, tuple[str, Callable[[FittedMember, np.ndarray, int], Arrays]]] = {

@@ -2,10 +2,12 @@
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import starmap
 from typing import Any
 
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.svm import LinearSVC, LinearSVR
 from threadpoolctl import ThreadpoolController
 
@@ -42,10 +44,10 @@ def generator_turn(estimator: Any, n_rows: int, n_columns: int) -> AbstractConte
     """What a fit of `estimator` must hold so that no other fit disturbs its draws, nor it theirs."""
     if isinstance(estimator, LinearSVC) and _solves_primal(estimator, n_rows, n_columns):
         return _GENERATOR.seeding()
-    parts = [estimator, *estimator.get_params().values()]
-    if any(map(_draws, parts)):
+    settings = list(_settings(estimator))
+    if any(starmap(_draws, settings)):
         return _GENERATOR.drawing()
-    if any(type(part).__module__.startswith("sklearn.svm") for part in parts):
+    if any(type(value).__module__.startswith("sklearn.svm") for _, value in settings):
         return _GENERATOR.seeding()
     return nullcontext()
 
@@ -55,12 +57,24 @@ def _solves_primal(svm: LinearSVC, n_rows: int, n_columns: int) -> bool:
     return primal and (svm.penalty, svm.loss, svm.multi_class) == ("l2", "squared_hinge", "ovr")
 
 
-def _draws(part: Any) -> bool:
-    return (
-        isinstance(part, LinearSVC | LinearSVR)
-        or getattr(part, "solver", None) == "liblinear"
-        or getattr(part, "probability", None) is True
-    )
+def _settings(estimator: Any) -> Iterator[tuple[str, Any]]:
+    """The estimator and its parameters at any depth, by their last name; also those that a search tries."""
+    yield "", estimator
+    for path, value in estimator.get_params().items():
+        yield (name := path.rpartition("__")[2]), value
+        if name in ("param_grid", "param_distributions"):
+            for grid in value if isinstance(value, list | tuple) else [value]:
+                for key, tried in grid.items():
+                    for one in tried if isinstance(tried, Iterable) else []:
+                        yield from _settings(one) if hasattr(one, "fit") else [(key.rpartition("__")[2], one)]
+
+
+def _draws(name: str, value: Any) -> bool:
+    if isinstance(value, CalibratedClassifierCV):
+        return value.estimator is None  # It then fits a `LinearSVC`.
+    if name == "solver":
+        return value == "liblinear"
+    return isinstance(value, LinearSVC | LinearSVR) or (name == "probability" and value is True)
 
 
 def one_openmp_thread(estimator: Any) -> AbstractContextManager:

@@ -1,7 +1,7 @@
 """The learner that runs a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,11 +12,12 @@ from dsub_dask.errors import DsubError
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.predictor import Arrays, Layout, Predictor
 from dsub_dask.learners.wrapped import traits
-from dsub_dask.learners.wrapped.freezing import as_own_family
+from dsub_dask.learners.wrapped.freezing import as_own_family, has_own_family
 from dsub_dask.learners.wrapped.isolation import generator_turn, one_openmp_thread
 from dsub_dask.learners.wrapped.member import Encoding, FittedMember
 from dsub_dask.learners.wrapped.predictor import WrappedPredictor
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.portable import ordered_sum
 from dsub_dask.methods.target import Target
 from dsub_dask.methods.terms import Terms
 
@@ -39,6 +40,10 @@ class Wrapped(Learner):
     name: ClassVar[str] = "sklearn"
     family: ClassVar[str] = "sklearn"
 
+    @property
+    def expands_text(self) -> bool:
+        return not traits.is_tree(self.estimator)
+
     def check(self) -> None:
         if isinstance(self.estimator, type):
             name = self.estimator.__name__
@@ -48,6 +53,21 @@ class Wrapped(Learner):
             raise DsubError(
                 f"estimator must be a learner's name or a scikit-learn classifier; this {name} is not"
             )
+
+    def check_classes(self, classes: np.ndarray) -> None:
+        codes = {label: code for code, label in enumerate(classes.tolist())}
+        for name, weights in self.estimator.get_params().items():
+            is_by_class = name.endswith("class_weight") and isinstance(weights, Mapping)
+            if is_by_class and any(codes.get(key, key) != key for key in weights):
+                raise DsubError(
+                    f"the estimator's {name} names labels, but a member sees the classes as the codes 0 to "
+                    f"{len(classes) - 1}; give class_weight to the ensemble instead"
+                )
+
+    def is_refusal(self, error: Exception) -> bool:
+        return isinstance(error, ValueError | IndexError | ArithmeticError) and not isinstance(
+            error, DsubError
+        )
 
     def training_bytes(self, n_rows: int, n_columns: int, n_classes: int) -> int:
         # Our copy, and room for the two that a typical solver makes.
@@ -79,19 +99,32 @@ class Wrapped(Learner):
         frozen = as_own_family(self.estimator, arrays, layout)
         return frozen or WrappedPredictor(arrays, layout, type(self.estimator).__name__)
 
-    def column_accuracy(self, columns: Columns, target: Target, prepared: Any = None) -> np.ndarray:
+    def trial_votes(self, arrays: Arrays, layout: Layout, columns: Columns) -> np.ndarray:
+        predictor = self.freeze(arrays, layout)
+        if layout.n_members == 1 or not (predictor.unsavable and has_own_family(self.estimator)):
+            return predictor.vote_on(columns)
+        # The two forms round differently, so a member that cannot be rewritten must not decide for others.
+        votes = []
+        for at, subspace in enumerate(layout.subspaces()):
+            own = {"members": arrays["members"][at : at + 1], "importances": np.zeros(len(subspace))}
+            votes.append(
+                self.trial_votes(own, Layout.of([subspace], layout.n_categories, layout.n_classes), columns)
+            )
+        return np.vstack(votes)
+
+    def trained_accuracy(self, columns: Columns, target: Target) -> np.ndarray:
         """A column that the estimator cannot fit alone scores 0, with a warning."""
         try:
-            return super().column_accuracy(columns, target)
-        except DsubError:
-            raise
-        except (ValueError, IndexError, ArithmeticError) as error:
+            return super().trained_accuracy(columns, target)
+        except Exception as error:
+            if not self.is_refusal(error):
+                raise
             if len(columns) == 1:
                 name = type(self.estimator).__name__
                 warnings.warn(f"{name} failed on a single column, which scores 0: {error}", stacklevel=1)
                 return np.zeros(1)
         singles = (columns.take(slice(j, j + 1)) for j in range(len(columns)))
-        return np.concatenate([self.column_accuracy(single, target) for single in singles])
+        return np.concatenate([self.trained_accuracy(single, target) for single in singles])
 
 
 def _importances(estimator: Any, terms: Terms) -> np.ndarray:
@@ -99,7 +132,7 @@ def _importances(estimator: Any, terms: Terms) -> np.ndarray:
     *transformers, last = list(traits.steps(estimator)) or [None]
     values = getattr(last, "feature_importances_", None)
     if values is None and isinstance(coefficients := getattr(last, "coef_", None), np.ndarray):
-        values = np.cumsum(np.abs(np.atleast_2d(coefficients)), axis=0)[-1]
+        values = ordered_sum(np.abs(np.atleast_2d(coefficients)))
         if all(map(traits.is_imputer, transformers)) and len(values) == len(terms):
             # The effect of one standard deviation, so that a column's unit does not count.
             values = np.divide(values, terms.scale, out=np.zeros(len(terms)), where=terms.scale > 0)

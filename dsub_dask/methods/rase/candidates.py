@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dsub_dask.methods.terms import run_positions
+from dsub_dask.methods.runs import run_positions
 
 PADDING = -1
 

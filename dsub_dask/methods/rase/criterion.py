@@ -1,7 +1,7 @@
 """What the search asks of a criterion, and the form in which a criterion gets its columns."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.rase.candidates import Candidates
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import Terms
+from dsub_dask.methods.terms import PURE_VARIANCE, Terms
 
 # A standardised term with no more variance than this is constant.
 LEAST_VARIANCE = 1e-12
@@ -28,19 +28,14 @@ class Sheet:
         One for each term.
     counts, n_categories : int64 arrays of shape (d,)
         The terms and the categories of each feature.
-    cache : float64 array of shape (runs, t, t), optional
+    table : float64 array of shape (runs, t, t), or empty
         What `products` gives for all the terms. It saves time and changes no bit.
     """
 
     vectors: np.ndarray
     counts: np.ndarray
     n_categories: np.ndarray
-    cache: np.ndarray | None = None
-
-    @property
-    def table(self) -> np.ndarray:
-        """`cache` as kernels take it: empty if there is none."""
-        return np.empty((0, 0, 0)) if self.cache is None else self.cache
+    table: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 0)))
 
     def terms(self, candidates: Candidates) -> tuple[Candidates, np.ndarray]:
         """The candidates as terms, and the dimensions of each. A text column's indicators sum to one."""
@@ -74,7 +69,7 @@ class Criterion(ABC):
     @cached_property
     def row_shares(self) -> np.ndarray:
         """The row weights scaled to sum to one."""
-        return self.target.row_weights / np.cumsum(self.target.class_totals)[-1]
+        return self.target.row_weights / self.target.total_weight
 
     def standardised(self, columns: Columns) -> Sheet:
         terms = Terms.learn(columns, self.target)
@@ -101,8 +96,12 @@ def products(vectors: np.ndarray, bounds: np.ndarray, table: np.ndarray, picks: 
 
 
 @kernel
-def drop_constants(covariance: np.ndarray) -> None:
-    """Make `cholesky` drop the terms whose variance is only rounding error."""
+def lifted(variance: float) -> float:
+    """A variance within the classes, unless it is only rounding error."""
+    return variance if variance > LEAST_VARIANCE else PURE_VARIANCE
+
+
+@kernel
+def lift_diagonal(covariance: np.ndarray) -> None:
     for i in range(len(covariance)):
-        if covariance[i, i] <= LEAST_VARIANCE:
-            covariance[i, i] = 0.0
+        covariance[i, i] = lifted(covariance[i, i])

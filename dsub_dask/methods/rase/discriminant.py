@@ -7,12 +7,12 @@ import numpy as np
 
 from dsub_dask.methods.algebra import add_product, cholesky
 from dsub_dask.methods.columns import Columns
-from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import run_moments
 from dsub_dask.methods.portable import log
 from dsub_dask.methods.rase.candidates import Candidates
-from dsub_dask.methods.rase.criterion import Criterion, Sheet, drop_constants, products
+from dsub_dask.methods.rase.criterion import Criterion, Sheet, lift_diagonal, products
+from dsub_dask.methods.runs import group_rows
 from dsub_dask.methods.voting import best_classes
 
 
@@ -72,7 +72,7 @@ class DiscriminantError(Criterion):
             self._trained_shares,
             self.tolerance,
         )
-        return wrong / np.cumsum(target.class_totals)[-1]
+        return wrong / target.total_weight
 
 
 @kernel
@@ -103,7 +103,7 @@ def _wrong_weights(
         scatter, slopes = np.empty((size, size)), np.empty((size, n_classes))
         for fold in range(n_folds):
             _training_scatter(runs, fold, scatter)
-            drop_constants(scatter)
+            lift_diagonal(scatter)
             cholesky(scatter, tolerance)
             means_start = np.uint64(bounds[n_folds + fold])
             for j in range(size):

@@ -9,7 +9,7 @@ from dsub_dask.methods.hashing import scramble
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import log
 from dsub_dask.methods.rase.candidates import PADDING, Candidates
-from dsub_dask.methods.terms import run_starts
+from dsub_dask.methods.runs import run_starts
 
 C0 = 0.1
 

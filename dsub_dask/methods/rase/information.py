@@ -14,12 +14,12 @@ import numpy as np
 
 from dsub_dask.methods.algebra import cholesky, dot, solve_lower
 from dsub_dask.methods.columns import Columns
-from dsub_dask.methods.folds import group_rows
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import run_moments
 from dsub_dask.methods.portable import log
 from dsub_dask.methods.rase.candidates import Candidates
-from dsub_dask.methods.rase.criterion import LEAST_VARIANCE, Criterion, Sheet, drop_constants, products
+from dsub_dask.methods.rase.criterion import LEAST_VARIANCE, Criterion, Sheet, lift_diagonal, lifted, products
+from dsub_dask.methods.runs import group_rows
 
 # One small factorisation is a chain of dependent steps, so this many of equal size run side by side.
 _LANES = 32
@@ -129,7 +129,7 @@ def _distance(
     covariance, gap = products(vectors, bounds, table, terms)[0], np.empty(len(terms))
     for i in range(len(terms)):
         gap[i] = vectors[terms[i], -1]
-    drop_constants(covariance)
+    lift_diagonal(covariance)
     cholesky(covariance, tolerance)
     solve_lower(covariance, gap)
     return dot(gap, gap)
@@ -150,7 +150,9 @@ def _eliminate(systems: np.ndarray, n_lanes: int, tolerance: float) -> np.ndarra
                     rest[lane] -= systems[k, i, lane] * systems[k, j, lane]
             if column == i:
                 for lane in range(n_lanes):
-                    kept = rest[lane] > max(tolerance * systems[i, i, lane], LEAST_VARIANCE)
+                    variance = lifted(systems[i, i, lane])
+                    rest[lane] += variance - systems[i, i, lane]
+                    kept = rest[lane] > tolerance * variance
                     factors[lane] = 1.0 / np.sqrt(rest[lane]) if kept else 0.0
             for lane in range(n_lanes):
                 systems[i, j, lane] = rest[lane] * factors[lane]
@@ -167,7 +169,7 @@ class QuadraticRIC(_RIC):
     ----------
     shrinkage, singular_shrinkage : float
         A covariance S becomes ``(1 - s) S + s I``. The second applies where the classes would drop
-        different terms, which would make the divergence infinite.
+        different terms, or one that separates them, which would make the divergence infinite.
     """
 
     shrinkage: float
@@ -195,8 +197,8 @@ def _factor_both(covariances: np.ndarray, shrinkage: float, tolerance: float) ->
     factors, size = covariances * (1.0 - shrinkage), covariances.shape[1]
     for c in range(2):
         for i in range(size):
-            factors[c, i, i] += shrinkage
-        drop_constants(factors[c])
+            variance = factors[c, i, i] + shrinkage
+            factors[c, i, i] = variance if variance > LEAST_VARIANCE else 0.0
         cholesky(factors[c], tolerance)
     alike = True
     for i in range(size):
@@ -220,6 +222,9 @@ def _divergences(
         size = sizes[n]
         covariances = products(vectors, bounds, table, picks[n, :size])
         factors, alike = _factor_both(covariances, shrinkage, tolerance)
+        for i in range(size):  # A term that is constant in each class, but not the same in both.
+            variance = max(covariances[0, i, i], covariances[1, i, i], shrinkage)
+            alike &= variance > LEAST_VARIANCE or vectors[picks[n, i], -1] == 0.0
         if not alike:
             factors, _ = _factor_both(covariances, singular_shrinkage, 0.0)
         whitened = np.empty(size)

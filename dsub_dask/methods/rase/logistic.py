@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsub_dask.methods.algebra import add_product, cholesky, cholesky_solve, dot, gram
+from dsub_dask.methods.algebra import ROUNDING, add_product, cholesky, cholesky_solve, dot, gram
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import exp, log
@@ -94,7 +94,7 @@ def _least_loss(design: np.ndarray, weights: np.ndarray, penalty: float) -> floa
             own_penalty = penalty if j else 0.0
             hessian[j, j] += own_penalty
             step[0, j] = gradient[j] = dot(pulls, design[j]) - own_penalty * coefficients[0, j]
-        cholesky(hessian, 1e-13)
+        cholesky(hessian, ROUNDING)
         cholesky_solve(hessian, step)
         settled = dot(gradient, step[0]) < _LEAST_GAIN
         for j in range(size):

@@ -10,6 +10,7 @@ from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.rase.candidates import Candidates
 from dsub_dask.methods.rase.criterion import Criterion, Sheet
 from dsub_dask.methods.terms import Terms
+from dsub_dask.methods.voting import first_best
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class LeaveOneOut(Criterion):
             target.n_classes,
             n_neighbors,
         )
-        return wrong / np.cumsum(target.class_totals)[-1]
+        return wrong / target.total_weight
 
 
 @kernel
@@ -74,10 +75,7 @@ def _wrong_weights(
             tally[:] = 0.0
             for near in nearest:
                 tally[codes[near]] += weights[near]
-            winner = 0
-            for c in range(1, n_classes):
-                winner = c if tally[c] > tally[winner] else winner
-            wrong[n] += weights[row] * (winner != codes[row])
+            wrong[n] += weights[row] * (first_best(tally) != codes[row])
     return wrong
 
 
