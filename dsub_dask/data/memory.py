@@ -170,7 +170,7 @@ def _table_of_columns(columns: Iterable[Any], names: list[str], named: bool) -> 
         if hasattr(values.dtype, "fill_value"):
             values = values.sparse.to_dense()
         if isinstance(values.dtype, np.dtype):  # Arrow converts an array much sooner than a series.
-            values = np.asarray(values)
+            values = values if isinstance(values, np.ndarray) else values.to_numpy()
         try:
             # NaN already counts as missing among floats, and marking it as null would copy them.
             arrays.append(pa.array(values, from_pandas=values.dtype not in (np.float32, np.float64)))

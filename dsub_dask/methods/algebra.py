@@ -5,6 +5,7 @@ on the entries beside it nor on the vector width. All arrays are float64, all `p
 every function can be called from a kernel.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -150,30 +151,56 @@ def add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, picks: np.
     _add_blocks(at_out, at_left, np.int64(right.ctypes.data), out.shape[0], out.shape[1], operands)
 
 
-@intrinsic
-def _dot(typing: Any, a: Any, b: Any, length: Any) -> Any:
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        a, b, length = arguments
-        totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(4)]
+def _write_dots(builder: Any, lefts: list, rights: list, length: Any, strip: int) -> list:
+    """The inner product of each pair, summed in four vectors; `strip` of those are under way at a time."""
+    pairs = list(product(range(len(lefts)), range(len(rights))))
+    totals = {
+        (pair, v): cgutils.alloca_once_value(builder, _VECTOR(None)) for pair in pairs for v in range(4)
+    }
 
-        def add(vectors: _Vectors, start: Any, n_vectors: int) -> None:
-            at_a, at_b = vectors.advance(a, start, INT64(8)), vectors.advance(b, start, INT64(8))
-            for v in range(n_vectors):
-                vectors.accumulate(totals[v], vectors.load(at_a, v), vectors.load(at_b, v))
+    def add(vectors: _Vectors, start: Any, span: range) -> None:
+        for v in span:
+            a, b = (
+                [vectors.load(vectors.advance(at, start, INT64(8)), v) for at in side]
+                for side in (lefts, rights)
+            )
+            for i, j in pairs:
+                vectors.accumulate(totals[(i, j), v], a[i], b[j])
 
-        whole = builder.and_(length, INT64(-4 * _LANES))
+    whole = builder.and_(length, INT64(-4 * _LANES))
+    for first in range(0, 4, strip):
         with cgutils.for_range_slice(builder, INT64(0), whole, INT64(4 * _LANES)) as (start, _):
-            add(_Vectors(builder), start, 4)
-        with cgutils.for_range_slice(builder, whole, length, INT64(_LANES)) as (start, _):
-            add(_Vectors(builder, builder.sub(length, start)), start, 1)
-        p, q, r, s = (builder.load(total) for total in totals)
+            add(_Vectors(builder), start, range(first, first + strip))
+    with cgutils.for_range_slice(builder, whole, length, INT64(_LANES)) as (start, _):
+        add(_Vectors(builder, builder.sub(length, start)), start, range(1))
+    results = []
+    for pair in pairs:
+        p, q, r, s = (builder.load(totals[pair, v]) for v in range(4))
         total = builder.fadd(builder.fadd(p, q), builder.fadd(r, s))
         for half in (4, 2, 1):
             partners = ir.Constant(ir.VectorType(INT32, _LANES), [lane ^ half for lane in range(_LANES)])
             total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
-        return builder.extract_element(total, INT32(0))
+        results.append(builder.extract_element(total, INT32(0)))
+    return results
+
+
+@intrinsic
+def _dot(typing: Any, a: Any, b: Any, length: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _write_dots(builder, [arguments[0]], [arguments[1]], arguments[2], 4)[0]
 
     return types.float64(types.int64, types.int64, types.int64), write
+
+
+@intrinsic
+def _four_dots(typing: Any, a: Any, b: Any, c: Any, d: Any, length: Any) -> Any:
+    """a·c, a·d, b·c and b·d, with half the loads of four `_dot`s."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = _write_dots(builder, arguments[:2], arguments[2:4], arguments[4], 1)
+        return context.make_tuple(builder, signature.return_type, found)
+
+    return types.UniTuple(types.float64, 4)(*[types.int64] * 5), write
 
 
 @kernel
@@ -186,10 +213,18 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 def add_dots(out: np.ndarray, left: np.ndarray, right: np.ndarray, picks: np.ndarray) -> None:
     """``out += left @ right[picks, : left.shape[1]].T`` by `dot`, on rows that are contiguous."""
     at_left, at_right = np.int64(left.ctypes.data), np.int64(right.ctypes.data)
-    for j in range(len(picks)):
-        picked = at_right + picks[j] * right.strides[0]
-        for i in range(len(left)):
-            out[i, j] += _dot(at_left + i * left.strides[0], picked, left.shape[1])
+    step, length = left.strides[0], left.shape[1]
+    for j in range(0, len(picks), 2):
+        stop = min(j + 2, len(picks))
+        first, second = at_right + picks[j] * right.strides[0], at_right + picks[stop - 1] * right.strides[0]
+        n_paired = len(left) // 2 * 2 if stop > j + 1 else 0
+        for i in range(0, n_paired, 2):
+            found = _four_dots(at_left + i * step, at_left + (i + 1) * step, first, second, length)
+            for place in range(4):
+                out[i + place // 2, j + place % 2] += found[place]
+        for i in range(n_paired, len(left)):
+            for alone in range(j, stop):
+                out[i, alone] += _dot(at_left + i * step, first if alone == j else second, length)
 
 
 @kernel

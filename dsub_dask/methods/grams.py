@@ -9,6 +9,9 @@ from dsub_dask.methods.algebra import gram, gram_top
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.runs import run_starts
 
+# Fewer products than this take less time than finding out which to share.
+_LEAST_SHARED_WORK = 1 << 21
+
 
 def grams(design: np.ndarray, subspaces: Sequence[np.ndarray], scales: np.ndarray) -> Iterator[np.ndarray]:
     """A fresh Gram matrix for each subspace. The entries of a core of terms are computed once for all.
@@ -16,7 +19,8 @@ def grams(design: np.ndarray, subspaces: Sequence[np.ndarray], scales: np.ndarra
     The core is every term, those that most subspaces hold, or none: whichever is least work. All give
     the same bits.
     """
-    if not subspaces:
+    if sum(len(picks) ** 2 for picks in subspaces) * len(scales) < _LEAST_SHARED_WORK:
+        yield from (gram(design, picks, scales) for picks in subspaces)
         return
     every = np.concatenate(subspaces)
     holders, starts = np.bincount(every), run_starts(np.array(list(map(len, subspaces))))

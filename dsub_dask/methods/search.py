@@ -10,6 +10,7 @@ import numpy as np
 
 from dsub_dask.methods.folds import dealt_folds
 from dsub_dask.methods.hashing import spread_positions
+from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.portable import exp, ordered_sum
 from dsub_dask.methods.runs import rows_by_class
 from dsub_dask.methods.sampling import class_quotas
@@ -138,6 +139,7 @@ def finalists(verdicts: dict[int, Verdict]) -> list[int]:
     return sorted(number for number in order if may_win(verdicts[number], verdicts[order[0]]))
 
 
+@kernel
 def _brier_scores(counts: np.ndarray, codes: np.ndarray, sharpness: float) -> np.ndarray:
     scores = np.empty(len(codes))
     for i in range(len(codes)):

@@ -16,6 +16,9 @@ _FILE_BATCH_VALUES = 1 << 24
 # With fewer (row, slot) pairs than this, starting threads costs more than it saves.
 _THREADED_WORK = 1 << 20
 
+# Each batch encodes a text column anew, mostly under the GIL, in the time of this many pairs.
+_WORK_PER_TEXT = 1 << 17
+
 
 def predict_table(
     ensemble: Ensemble, table: Table, threads: int, keep_votes: bool = False, model_name: str = "the model"
@@ -37,7 +40,8 @@ def predict_table(
                 votes[:, start:stop] = ballot.votes
             start = stop
 
-    threads = threads if n_rows * len(layout.slots) >= _THREADED_WORK else 1
+    if n_rows * len(layout.slots) < _THREADED_WORK + _WORK_PER_TEXT * len(binding.categories):
+        threads = 1
     values = _BATCH_VALUES if table.in_memory else _FILE_BATCH_VALUES
     largest = max(ensemble.predictor.tile_rows, table.scan_rows, values // layout.n_inputs)
     step = max(1, math.ceil(n_rows / threads / max(1, math.ceil(n_rows / threads / largest))))

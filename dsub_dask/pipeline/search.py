@@ -3,7 +3,9 @@
 Tasks score features and train members. This process selects each fold's subspaces and judges the votes.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -147,7 +149,7 @@ class _Race:
 
     def run(self, title: str, numbers: list[int], folds: range) -> dict[int, Verdict]:
         """Run further folds, and judge on all so far. A candidate whose learner refused one is left out."""
-        found = self.bench.votes(title, [trial for fold in folds for trial in self._trials(numbers, fold)])
+        found = self.bench.votes(title, self._trials(numbers, folds))
         sample = self.bench.sample
         tested = sample.target.take(np.concatenate([split.tested for split in sample.splits[: folds.stop]]))
         verdicts = {}
@@ -161,21 +163,31 @@ class _Race:
                 )
         return verdicts
 
-    def _trials(self, numbers: list[int], fold: int) -> list[Trial]:
+    def _trials(self, numbers: list[int], folds: range) -> list[Trial]:
         """One selection serves all sizes at an alpha, since smaller subspaces are prefixes of larger."""
-        n_members = self.bench.n_members
+        n_members, executor = self.bench.n_members, self.bench.job.executor
         n_tried = min(TRIED_MEMBERS, n_members)
         members = np.arange(n_tried) * n_members // n_tried
-        selected: dict[tuple[int, float], np.ndarray] = {}
-        trials = {}
-        for number in sorted(numbers, key=lambda number: -self.candidates[number].size):
-            learner, alpha, size = vars(self.candidates[number]).values()
-            scorer = self.learners.index(learner.name) if len(self.survey.quality) > 1 else 0
-            if (scorer, alpha) not in selected:
-                places = select_subspaces(self.survey.quality[scorer, fold], n_members, size, alpha)
-                selected[scorer, alpha] = self.survey.features[places[members]]
-            trials[number] = Trial(number, fold, learner, members, selected[scorer, alpha][:, :size])
-        return [trials[number] for number in numbers]
+        entries = []
+        sizes: dict[tuple[int, int, float], int] = {}
+        for fold, number in product(folds, numbers):
+            candidate = self.candidates[number]
+            scorer = self.learners.index(candidate.learner.name) if len(self.survey.quality) > 1 else 0
+            key = scorer, fold, candidate.alpha
+            sizes[key] = max(sizes.get(key, 0), candidate.size)
+            entries.append((number, fold, candidate, key))
+
+        def select(key: tuple[int, int, float]) -> np.ndarray:
+            scorer, fold, alpha = key
+            places = select_subspaces(self.survey.quality[scorer, fold], n_members, sizes[key], alpha)
+            return self.survey.features[places[members]]
+
+        with ThreadPoolExecutor(executor.threads if executor.is_local else None) as pool:
+            selected = dict(zip(sizes, pool.map(select, sizes), strict=True))
+        return [
+            Trial(number, fold, candidate.learner, members, selected[key][:, : candidate.size])
+            for number, fold, candidate, key in entries
+        ]
 
 
 def _extent(job: Job, sample: Sample, survey: SampleSurvey, sampling: RowSampling) -> Extent:

@@ -14,6 +14,7 @@ from dsub_dask.errors import DsubError
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.predictor import Layout
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.runs import union
 from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.pipeline.executor import Handle
 from dsub_dask.pipeline.job import Job
@@ -62,7 +63,7 @@ class Bench:
         """By (candidate, fold): votes of shape (members, held-out rows), or None if the learner refused."""
         tasks, calls = self._tasks(trials), []
         for task in tasks:
-            features = np.unique(np.concatenate([trial.subspaces.ravel() for trial in task]))
+            features = union(*(trial.subspaces for trial in task))
             holding = [handle for held, handle in self.blocks if len(_among(features, held))]
             source = holding or self.job.reader(features)
             calls.append((source, self.shared, features, _Orders(task, self.sampling, self.n_members)))
@@ -87,10 +88,10 @@ class Bench:
         tasks: list[list[Trial]] = []
         held, slots = np.empty(0, np.int64), 0
         for trial in _cut(trials, most_columns, most_slots):
-            held, slots = np.union1d(held, trial.subspaces), slots + trial.subspaces.size
+            held, slots = union(held, trial.subspaces), slots + trial.subspaces.size
             if not tasks or tasks[-1][0].fold != trial.fold or len(held) > most_columns or slots > most_slots:
                 tasks.append([])
-                held, slots = np.unique(trial.subspaces), trial.subspaces.size
+                held, slots = union(trial.subspaces), trial.subspaces.size
             tasks[-1].append(trial)
         return tasks
 
@@ -108,9 +109,7 @@ def _cut(trials: list[Trial], most_columns: int, most_slots: int) -> Iterator[Tr
     """Halve each trial until it is small enough, or down to one member."""
     for trial in trials:
         size = trial.subspaces.size
-        fits = size <= most_slots and (
-            size <= most_columns or len(np.unique(trial.subspaces)) <= most_columns
-        )
+        fits = size <= most_slots and (size <= most_columns or len(union(trial.subspaces)) <= most_columns)
         if fits or len(trial.members) == 1:
             yield trial
             continue
@@ -156,12 +155,8 @@ def _run_trials(
         try:
             if sampling.takes_all(len(target)):
                 if prepared_by != learner.name:
-                    alike = [
-                        other.subspaces.ravel()
-                        for other in orders.trials
-                        if other.learner.name == learner.name
-                    ]
-                    own = np.unique(np.concatenate(alike))
+                    alike = [other.subspaces for other in orders.trials if other.learner.name == learner.name]
+                    own = union(*alike)
                     prepared = learner.prepare(trained.take(np.searchsorted(features, own)), target)
                     prepared_by = learner.name
                 assert prepared is not None

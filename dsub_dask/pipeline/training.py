@@ -11,6 +11,7 @@ from dsub_dask.data.dataset import Dataset
 from dsub_dask.learners.base import Learner, Member
 from dsub_dask.learners.predictor import Arrays, Layout, join_arrays
 from dsub_dask.methods.columns import Columns
+from dsub_dask.methods.runs import union
 from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.methods.target import Target
 from dsub_dask.model.ensemble import Categories
@@ -69,7 +70,7 @@ class Course:
 
     def features(self, group: list[int]) -> np.ndarray:
         """The ascending features that the members of `group` hold."""
-        return np.unique(np.concatenate([self.subspace(index) for index in group]))
+        return union(*map(self.subspace, group))
 
     def members(self, group: list[int], features: np.ndarray, target: Target) -> list[Member]:
         """The members of `group`, with their columns counted among `features`."""

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from dsub_dask import DeterministicSubspaceClassifier
 from dsub_dask.errors import DsubError
 from dsub_dask.learners import LDA, SVM, Logistic, Ridge
 from dsub_dask.learners.base import Member
@@ -229,3 +230,15 @@ def test_shared_gram_entries_have_the_bits_of_a_members_own(n_common, n_terms):
     ]
     for picks, matrix in zip(subspaces, grams(design, subspaces, scales), strict=True):
         np.testing.assert_array_equal(matrix, gram(design, picks, scales))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_logistic_with_many_classes_reaches_scikit_learns_optimum(weighted):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(4500) % 18
+    X = rng.normal(size=(18, 7))[y] + rng.normal(size=(4500, 7))
+    weights = rng.random(4500) + 0.1 if weighted else None
+    model = DeterministicSubspaceClassifier(Logistic(tol=1e-6), 1, 7, 0.5, voting="soft").fit(X, y, weights)
+    standard = StandardScaler().fit(X, sample_weight=weights).transform(X)
+    peer = LogisticRegression(solver="newton-cg", tol=1e-10).fit(standard, y, weights)
+    assert_allclose(model.predict_proba(X), peer.predict_proba(standard), atol=1e-4)

@@ -11,11 +11,10 @@ from itertools import batched
 import numpy as np
 
 from dsub_dask.learners.linear.design import Labels, dots
+from dsub_dask.learners.linear.hessians import MANY_OUTPUTS, shaped, write_factor, write_factors
 from dsub_dask.learners.linear.losses import (
     add_penalty,
-    curvature,
     descend,
-    intercept_curvature,
     is_settled,
     write_residuals,
 )
@@ -25,7 +24,6 @@ from dsub_dask.methods.algebra import (
     add_product,
     cholesky,
     dot,
-    gram,
     row_gram,
     solve_lower,
     solve_upper,
@@ -94,30 +92,12 @@ def fit_by_descent(
 
 
 @kernel
-def _shaped(buffer: np.ndarray, n_outputs: int, size: int) -> np.ndarray:
-    """A member's part of a row that is long enough for the largest member."""
-    return buffer[: n_outputs * size].reshape(n_outputs, size)
-
-
-@kernel
-def _write_factor(matrix: np.ndarray, multiple: float, hinge: bool, out: np.ndarray) -> None:
-    """Write to the flat `out` the factor of the Hessian whose loss part is ``multiple * matrix``."""
-    size = len(matrix)
-    factor = _shaped(out, size, size)
-    for i in range(size):
-        for j in range(size):
-            factor[i, j] = multiple * matrix[i, j]
-        factor[i, i] += 1.0 if i < size - 1 else intercept_curvature(hinge)
-    cholesky(factor, ROUNDING)
-
-
-@kernel
 def _precondition(factors: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Solve with each output's own block of the Hessian."""
     n_outputs = len(factors)
-    by_output = _shaped(vector, n_outputs, size)
+    by_output = shaped(vector, n_outputs, size)
     for c in range(n_outputs):
-        factor = _shaped(factors[c], size, size)
+        factor = shaped(factors[c], size, size)
         solve_lower(factor, by_output[c])
         solve_upper(factor, by_output[c])
     # The blocks miss that a softmax ignores a shift of all scores. The optimum has none, so allow none.
@@ -184,46 +164,36 @@ def _sweep(
     _, n_outputs, n_rows = by_row.shape
     n_swept = max(1, n_outputs - 1)
     for member in range(len(active)):
-        if active[member] and to_rows:
-            by_row[member] = 0.0
-        elif active[member]:
+        if active[member] and not to_rows:
             by_term[member] = 0.0
     for low in range(0, n_rows, _CHUNK_ROWS):
         for member in range(len(active)):
             if active[member]:
                 own = picks[starts[member] : starts[member + 1]]
-                terms = _shaped(by_term[member], n_swept, len(own))
+                terms = shaped(by_term[member], n_swept, len(own))
                 rows = by_row[member, :n_swept, low : low + _CHUNK_ROWS]
-                if to_rows:
-                    for first in range(0, len(own), _STREAMS):
-                        add_product(rows, terms[:, first:], design[:, low:], own[first : first + _STREAMS])
-                else:
+                if not to_rows:
                     add_dots(terms, rows, design[:, low:], own)
-    for member in range(len(active) if n_swept < n_outputs else 0):
-        if active[member]:
+                    continue
+                for c in range(n_outputs):
+                    by_row[member, c, low : low + _CHUNK_ROWS] = 0.0
+                for first in range(0, len(own), _STREAMS):
+                    add_product(rows, terms[:, first:], design[:, low:], own[first : first + _STREAMS])
+                _write_last_output(by_row[member], np.int64(low), low + _CHUNK_ROWS)
+    for member in range(len(active)):
+        if active[member] and not to_rows:
             size = starts[member + 1] - starts[member]
-            outputs = by_row[member] if to_rows else _shaped(by_term[member], n_outputs, size)
-            last = outputs[n_swept]
-            for c in range(n_swept):
-                for i in range(len(last)):
-                    last[i] -= outputs[c, i]
+            _write_last_output(shaped(by_term[member], n_outputs, size), np.int64(0), size)
 
 
 @kernel
-def _refresh(
-    design: np.ndarray,
-    picks: np.ndarray,
-    residuals: np.ndarray,
-    signs: np.ndarray,
-    costs: np.ndarray,
-    hinge: bool,
-    factors: np.ndarray,
-) -> None:
-    roots = np.empty(len(costs))
-    for c in range(len(signs)):
-        for i in range(len(costs)):
-            roots[i] = np.sqrt(curvature(residuals[c, i], signs[c, i], costs[i], hinge))
-        _write_factor(gram(design, picks, roots), 1.0, hinge, factors[c])
+def _write_last_output(outputs: np.ndarray, start: np.int64, stop: int) -> None:
+    """Of several outputs, turn the last from zeros into minus the sum of the others."""
+    last = outputs[-1, start:stop]
+    for c in range(len(outputs) - 1):
+        other = outputs[c, start:stop]
+        for i in range(len(last)):
+            last[i] -= other[i]
 
 
 @kernel
@@ -254,13 +224,16 @@ def _minimise(
     slopes, ages, active = np.zeros(n_members), np.zeros(n_members, np.int64), np.ones(n_members, np.bool_)
 
     curvature_at_zero, at = 2.0 if hinge else 0.25 if n_outputs == 1 else 1.0 / n_outputs, 0
+    matrix_starts = np.empty(n_members, np.int64)
     for member in range(n_members):
         size = starts[member + 1] - starts[member]
         for c in range(n_outputs):
-            _write_factor(_shaped(matrices[at:], size, size), curvature_at_zero, hinge, factors[member, c])
+            write_factor(shaped(matrices[at:], size, size), curvature_at_zero, hinge, factors[member, c])
         write_residuals(scores[member], changes[member], 0.0, signs, costs, hinge, residuals[member])
-        at += size * size
+        matrix_starts[member], at = at, at + size * size
 
+    # Only the history knows how the outputs of a softmax interact, which matters most among few.
+    patience = 0 if n_outputs == 1 else _HISTORY if n_outputs < MANY_OUTPUTS else 2
     for _ in range(max_iterations):
         _sweep(design, picks, starts, active, gradients, residuals, np.bool_(False))
         n_active = 0
@@ -269,13 +242,13 @@ def _minimise(
                 continue
             own = picks[starts[member] : starts[member + 1]]
             size, gradient = len(own), gradients[member, : n_outputs * len(own)]
-            fit = _shaped(fits[member], n_outputs, size)
-            add_penalty(_shaped(gradient, n_outputs, size), fit, hinge)
+            fit = shaped(fits[member], n_outputs, size)
+            add_penalty(shaped(gradient, n_outputs, size), fit, hinge)
             for j in range(len(gradient) if ages[member] else 0):
                 slope_changes[member, (ages[member] - 1) % _HISTORY, j] += gradient[j]
-            # Only the history knows how the outputs of a softmax interact, so it is given time to fill.
-            if ages[member] > size // _TERMS_PER_ITERATION + (_HISTORY if n_outputs > 1 else 0):
-                _refresh(design, own, residuals[member], signs, costs, hinge, factors[member])
+            if ages[member] > size // _TERMS_PER_ITERATION + patience:
+                matrix = shaped(matrices[matrix_starts[member] :], size, size)
+                write_factors(design, own, residuals[member], signs, costs, hinge, matrix, factors[member])
                 ages[member] = 0
             direction = directions[member]
             _write_direction(
@@ -292,8 +265,8 @@ def _minimise(
                 continue
             size = starts[member + 1] - starts[member]
             step = descend(
-                _shaped(fits[member], n_outputs, size),
-                _shaped(directions[member], n_outputs, size),
+                shaped(fits[member], n_outputs, size),
+                shaped(directions[member], n_outputs, size),
                 slopes[member],
                 scores[member],
                 changes[member],
