@@ -4,6 +4,7 @@ DSUB_BENCH_SHRINK=8 divides each table's long side by 8, and DSUB_BENCH_MEMORY s
 """
 
 import contextlib
+import math
 import os
 import time
 from collections import defaultdict
@@ -20,6 +21,7 @@ from scale_tables import floats, genotype_list, genotype_shards, layout, planted
 
 from dsub_dask import DeterministicSubspaceClassifier, ParquetSource
 from dsub_dask.cli.running import RunOptions
+from dsub_dask.pipeline.plan import balanced_blocks
 
 SHRINK = int(os.environ.get("DSUB_BENCH_SHRINK", 1))
 MEMORY = os.environ.get("DSUB_BENCH_MEMORY", "2GB")
@@ -31,23 +33,36 @@ SECONDS_PER_TASK = 0.0017
 
 @dataclass
 class Run:
-    """One fit. `serial` is the time in which no task ran; `stages` has the tasks' seconds by function."""
+    """One fit. `serial` is the time in which no task ran; `stages` has the tasks' seconds by function.
+
+    Of the bytes `moved` between workers, every worker needs the `shared` ones.
+    """
 
     model: DeterministicSubspaceClassifier
     seconds: float
     serial: float
     moved: int
+    shared: int
     stages: dict[str, list[float]]
 
-    def projected(self, n_workers: int) -> float:
-        """Scoring splits by column and training by member; each worker is sent what the second was here."""
-        seconds = self.serial + n_workers * self.moved / LINK_BYTES_PER_SECOND
-        for name, tasks in self.stages.items():
-            most = self.model.n_estimators if "train" in name else self.model.n_features_in_
-            n_tasks = 1 if len(tasks) == 1 else min(most, max(len(tasks), 2 * n_workers))
-            rounds = -(-n_tasks // n_workers)
-            seconds += max(sum(tasks) * rounds / n_tasks, n_tasks * SECONDS_PER_TASK)
-        return seconds
+    def projected(self, n_workers: int) -> str:
+        """Scoring is cut as the planner would cut it, and training by member. One link sends all bytes."""
+        model, stages = self.model, self.stages
+        n_values = model.ensemble_.notes["n_rows"] * model.n_features_in_
+        scoring, training = stages["survey_block"], next(t for name, t in stages.items() if "train" in name)
+        n_blocks = max(len(scoring), balanced_blocks(n_values, n_workers, False, model.quality == "accuracy"))
+        n_groups = 1 if len(training) == 1 else min(model.n_estimators, max(len(training), n_workers))
+        per_block = sum(len(tasks) == len(scoring) for tasks in stages.values())
+        # A worker's first task also parses the footer.
+        start = max(scoring) - np.median(scoring)
+        parts = {
+            "serial": self.serial,
+            "sending": (self.moved + min(n_workers, n_blocks) * self.shared) / LINK_BYTES_PER_SECOND,
+            "scheduling": (per_block * n_blocks + n_groups) * SECONDS_PER_TASK,
+            "scoring": start + sum(scoring) / n_blocks * math.ceil(n_blocks / n_workers),
+            "training": sum(training) / n_groups * math.ceil(n_groups / n_workers),
+        }
+        return f"{sum(parts.values()):.1f} s: " + ", ".join(f"{name} {s:.2f}" for name, s in parts.items())
 
 
 def classifier(estimator: str, **parameters: object) -> DeterministicSubspaceClassifier:
@@ -88,14 +103,16 @@ def measure(title: str, folder: Path, model: DeterministicSubspaceClassifier, ke
     for begin, end, name in spans:
         stages[name].append(end - begin)
         busy, until = busy + max(0.0, end - max(begin, until)), max(until, end)
-    run = Run(model, seconds, max(0.0, seconds - busy), bytes_sent() - sent, stages)
+    shared = sum(task["nbytes"] for task in stream.data if key_split(task["key"]) == "shared")
+    run = Run(model, seconds, max(0.0, seconds - busy), bytes_sent() - sent, shared, stages)
     now = set(client.run(os.getpid).values())
     peaks = ", ".join(f"{peak.each.get(pid, 0) / 1e6:,.0f}" for pid in sorted(pids | now))
     print(
         f"{title}\n  {layout(folder)}\n"
         f"  {seconds:.2f} s on {len(pids)} worker(s) of {MEMORY}; {len(spans):,} tasks; "
         f"{len(pids - now)} worker restarts; serial share {run.serial / seconds:.1%}; "
-        f"{run.moved / 1e6:.1f} MB between workers in {received() - transfers} transfers\n"
+        f"{run.moved / 1e6:.1f} MB between workers in {received() - transfers} transfers; "
+        f"{shared / 1e6:.2f} MB for every worker\n"
         f"  peak MB: client with scheduler {peak.each.get(os.getpid(), 0) / 1e6:,.0f}; workers {peaks}",
         flush=True,
     )
@@ -128,7 +145,8 @@ def wide() -> None:
         for estimator, quality in (("nb", "mutual_info"), ("nb", "accuracy"), ("tree", "mutual_info")):
             title = f"50,000 x {n_columns:,} float32, {estimator}, {quality}"
             run = measure(title, folder, classifier(estimator, quality=quality))
-            print("  projection:", ", ".join(f"{n} workers {run.projected(n):.1f} s" for n in (16, 64, 256)))
+            for n_workers in (16, 64, 256):
+                print(f"  projected for {n_workers} workers, {run.projected(n_workers)}")
             if estimator == "nb":
                 verdict("time against pyarrow's decoding", run.seconds / decoding(), most=3)
 

@@ -1,8 +1,9 @@
 """Every public function and command, learner and method, beside its peer, on four unusual tables.
 
-    python benchmarks/sweep.py [learners | methods | functions | cluster | commands | startup]...
+    python benchmarks/sweep.py [learners | methods | functions | pages | cluster | commands | startup]...
 
-DSUB_BENCH_TABLES may name some of: small, wide, tall, text. The worst ratios are listed again at the end.
+DSUB_BENCH_TABLES may name some of: small, wide, tall, text. A ratio under 2 is followed by its floor: the
+part of the job that is the libraries' own, timed alone. The ratios under 2 are listed again at the end.
 """
 
 import os
@@ -15,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import sweep_floors as floors
+import sweep_pages
 import sweep_peers as theirs
 from fitting import cross_validate_columns, select_with_numpy
 from harness import CORES, SCRATCH, best_time, chosen, report
@@ -23,21 +26,38 @@ from rase import batched_search, numpy_rase
 from sweep_tables import TABLES, table_path
 
 import dsub_dask
+from dsub_dask.analysis import plots
+from dsub_dask.analysis.drawing import png_bytes
+from dsub_dask.analysis.report import write_report
 from dsub_dask.cli.running import RunOptions
 from dsub_dask.learners.table import LEARNERS
 
 NAMES = os.environ.get("DSUB_BENCH_TABLES", "").split() or list(TABLES)
 MODEL, SCORED = SCRATCH / "sweep.dsub", SCRATCH / "sweep-ours.parquet"
 PREDICTED_ROWS = 300
-RATIOS: dict[str, float] = {}
+TARGET = 2
+
+RESULTS: list[tuple[float, str]] = []
+PEER_TIMES: dict[str, float] = {}
 
 
-def compare(title: str, ours, peer) -> None:
-    """Our first call may compile, and the peer's may start processes; a slow peer runs only once."""
+def compare(title: str, ours, peer, floor=None, on_cluster: bool = False) -> None:
+    """Our first call may compile, and the peer's may start processes; a slow peer runs only once.
+
+    The peer of a job on a cluster is the same as on threads: it needs no cluster.
+    """
     ours()
-    our_time, peer_time = best_time(ours, 3, 0.5)[0], best_time(peer, 4, 2.5)[0]
-    RATIOS[title] = peer_time / our_time
-    report(title, our_time, peer_time)
+    our_time = best_time(ours, 5, 0.5)[0]
+    if title not in PEER_TIMES:
+        PEER_TIMES[title] = best_time(peer, 4, 2.5)[0]
+    peer_time, note = PEER_TIMES[title], ""
+    if on_cluster:
+        title += ", cluster"
+    if peer_time < TARGET * our_time and (floor or on_cluster):
+        least = floors.on_cluster(ours) if on_cluster else best_time(floor, 5, 2.5)[0]
+        note = f"floor {least:.4f} s allows {peer_time / least:.1f}x"
+    RESULTS.append((peer_time / our_time, f"{title}  {note}"))
+    report(title, our_time, peer_time, note=note)
 
 
 def sources():
@@ -54,14 +74,13 @@ def fit_and_predict(fit, data, rows: pd.DataFrame) -> None:
     fit(data).predict(rows)
 
 
-def learners(where: str = "threads", names=LEARNERS) -> None:
-    for name in NAMES:
-        path = table_path(name)
-        rows = theirs.split(path)[0][:PREDICTED_ROWS]
-        for learner in names:
+def learners(on_cluster: bool = False) -> None:
+    for title, data in sources():
+        rows = theirs.split(data)[0][:PREDICTED_ROWS]
+        for learner in LEARNERS:
             fits = partial(ensemble(learner).fit, y="y"), partial(theirs.fit, learner=learner)
-            title = f"fit and predict {learner}: {name}, {where}"
-            compare(title, *(partial(fit_and_predict, fit, path, rows) for fit in fits))
+            sides = (partial(fit_and_predict, fit, data, rows) for fit in fits)
+            compare(f"{learner}: {title}", *sides, on_cluster=on_cluster)
 
 
 def rase_in_numpy(data) -> None:
@@ -69,49 +88,28 @@ def rase_in_numpy(data) -> None:
     numpy_rase(X, y % 2, batched_search, 1, theirs.MEMBERS, 500)
 
 
-def methods() -> None:
+def methods(on_cluster: bool = False) -> None:
     default = dsub_dask.DeterministicSubspaceClassifier()
     random = dsub_dask.RandomSubspaceClassifier(n_estimators=theirs.MEMBERS)
+    rase = dsub_dask.RaSEClassifier(n_estimators=theirs.MEMBERS)
     for title, data in sources():
-        compare(f"default fit: {title}", partial(default.fit, data, "y"), partial(theirs.forest, data))
-        compare(f"random subspaces: {title}", partial(random.fit, data, "y"), partial(theirs.fit, data))
-        if isinstance(data, pd.DataFrame):  # The peer takes two classes.
-            halved = data.assign(y=data["y"] % 2)
-            rase = dsub_dask.RaSEClassifier(n_estimators=theirs.MEMBERS)
-            compare(f"RaSE: {title}", partial(rase.fit, halved, "y"), partial(rase_in_numpy, halved))
+        halved = theirs.split(data)[1] % 2  # RaSE's peer takes two classes.
+        features = data.drop(columns="y") if "memory" in title else dsub_dask.ParquetSource(data, ["y"])
+        jobs = {
+            "default fit": (partial(default.fit, data, "y"), partial(theirs.forest, data)),
+            "random subspaces": (partial(random.fit, data, "y"), partial(theirs.fit, data)),
+            "RaSE": (
+                partial(rase.fit, features, halved),
+                partial(rase_in_numpy, data),
+                floors.candidate_factors(theirs.split(data)[0], 2 * theirs.MEMBERS * 500),
+            ),
+        }
+        for job, sides in jobs.items():
+            compare(f"{job}: {title}", *sides, on_cluster=on_cluster)
 
 
 def accuracy_loop(data):
     return cross_validate_columns(peer_learner("tree"), *theirs.numbers(data))
-
-
-def predict_with_peer(model, data):
-    return model.predict_proba(theirs.split(data)[0])
-
-
-def shared_jobs(data) -> dict:
-    """Those that run on threads and on a cluster alike."""
-    grid = {"estimator__max_depth": [4, 8]}
-    return {
-        "rank": (partial(dsub_dask.rank, data, "y"), partial(theirs.rank, data)),
-        "evaluate": (
-            partial(dsub_dask.evaluate, ensemble(), data, "y", cv=3),
-            partial(theirs.evaluate, data),
-        ),
-        "tune": (partial(dsub_dask.tune, ensemble(), data, "y", grid, cv=2), partial(theirs.tune, data)),
-    }
-
-
-def scoring_job(model, peer, path: Path) -> tuple:
-    ours = partial(dsub_dask.score_parquet, model, path, SCORED, overwrite=True)
-    return ours, partial(theirs.score_file, peer, path)
-
-
-def study_by_fits(data) -> None:
-    """The study's ensembles for `nb`, each fitted on its own, with subspaces that cost nothing to choose."""
-    X, y = theirs.split(data)
-    for _ in range(10 * 3):
-        theirs.ensemble(X[::2], y[::2], "nb").fit(X[::2], y[::2]).predict(X[1::2])
 
 
 def study(folder: Path) -> None:
@@ -120,41 +118,78 @@ def study(folder: Path) -> None:
         dsub_dask.study(folder, output, n_estimators=[theirs.MEMBERS], max_features="auto", **grid)
 
 
-def functions() -> None:
+def task_jobs(data, model, peer) -> dict:
+    """Those that run on threads and on a cluster alike."""
+    quality, reading = partial(dsub_dask.feature_quality, data, "y"), partial(floors.arrow_table, data)
+    grid = {"estimator__max_depth": [4, 8]}
+    jobs = {
+        "check": (partial(dsub_dask.check, data, "y"), partial(theirs.check, data), reading),
+        "correlation": (partial(quality, "correlation"), partial(theirs.correlation, data), reading),
+        "accuracy quality": (partial(quality, "accuracy"), partial(accuracy_loop, data)),
+        "rank": (partial(dsub_dask.rank, data, "y"), partial(theirs.rank, data)),
+        "evaluate": (
+            partial(dsub_dask.evaluate, ensemble(), data, "y", cv=3),
+            partial(theirs.evaluate, data),
+        ),
+        "tune": (partial(dsub_dask.tune, ensemble(), data, "y", grid, cv=2), partial(theirs.tune, data)),
+    }
+    if isinstance(data, Path):
+        scoring = partial(dsub_dask.score_parquet, model, data, SCORED, overwrite=True)
+        jobs["score_parquet"] = scoring, partial(theirs.score_file, peer, data), reading
+    return jobs
+
+
+def local_jobs(data, model, peer) -> dict:
+    reading = partial(floors.arrow_table, data)
+    jobs = {
+        "predict_proba": (partial(model.predict_proba, data), partial(theirs.shares, peer, data), reading),
+        "member_votes": (partial(model.member_votes, data), partial(theirs.votes, peer, data), reading),
+        "score": (partial(model.score, data, "y"), lambda: peer.score(*theirs.split(data)), reading),
+    }
+    if isinstance(data, Path):
+        selection = np.nan_to_num(model.feature_quality_), theirs.MEMBERS, model.max_features_, 0.5
+        saving, loading = floors.array_file(model)
+        jobs |= {
+            "select_subspaces": [
+                partial(f, *selection) for f in (dsub_dask.select_subspaces, select_with_numpy)
+            ],
+            "save": (partial(model.save, MODEL), partial(theirs.save, peer), saving),
+            "load": (partial(dsub_dask.load, MODEL), theirs.load, loading),
+        }
+    return jobs
+
+
+def functions(on_cluster: bool = False) -> None:
     for title, data in sources():
-        model, peer = ensemble().fit(data, "y"), theirs.fit(data)
-        quality = partial(dsub_dask.feature_quality, data, "y")
-        jobs = {"predict_proba": (partial(model.predict_proba, data), partial(predict_with_peer, peer, data))}
-        if isinstance(data, Path):
-            jobs |= shared_jobs(data) | {
-                "check": (partial(dsub_dask.check, data, "y"), partial(theirs.check, data)),
-                "score_parquet": scoring_job(model, peer, data),
-                "save": (partial(model.save, MODEL), partial(theirs.save, peer)),
-                "load": (partial(dsub_dask.load, MODEL), theirs.load),
-            }
-        else:
-            selection = np.nan_to_num(model.feature_quality_), theirs.MEMBERS, model.max_features_, 0.5
-            jobs |= {
-                "correlation": (partial(quality, "correlation"), partial(theirs.correlation, data)),
-                "accuracy quality": (partial(quality, "accuracy"), partial(accuracy_loop, data)),
-                "select_subspaces": tuple(
-                    partial(select, *selection) for select in (dsub_dask.select_subspaces, select_with_numpy)
-                ),
-            }
-        for job, sides in jobs.items():
-            compare(f"{job}: {title}", *sides)
+        fitted = data, ensemble().fit(data, "y"), theirs.fit(data)
+        for job, sides in (task_jobs(*fitted) | ({} if on_cluster else local_jobs(*fitted))).items():
+            compare(f"{job}: {title}", *sides, on_cluster=on_cluster)
     path = table_path("text")
-    compare("study: text, Parquet", partial(study, path.parent), partial(study_by_fits, path))
+    sides = partial(study, path.parent), partial(theirs.study, path)
+    compare("study: text, Parquet", *sides, on_cluster=on_cluster)
+
+
+def pages() -> None:
+    """Each plot as far as its PNG, and the report that holds them all."""
+    for name in NAMES:
+        frame = pd.read_parquet(table_path(name))
+        model = dsub_dask.DeterministicSubspaceClassifier().fit(frame, "y")
+        evaluation, peer = dsub_dask.evaluate(model, frame, "y"), sweep_pages.Pages(model, frame)
+        for plot in sweep_pages.PLOTS:
+            draw = partial(getattr(plots, plot), evaluation if plot == "plot_confusion" else model)
+            sides = (lambda draw=draw: png_bytes(draw())), partial(peer.png, plot), floors.blank([draw()])
+            compare(f"{plot}: {name}", *sides)
+        figures = [
+            getattr(plots, p)(evaluation if p == "plot_confusion" else model) for p in sweep_pages.PLOTS
+        ]
+        ours = partial(write_report, model, SCRATCH / "sweep.html", evaluation)
+        compare(f"write_report: {name}", ours, peer.report, floors.blank(figures))
 
 
 def cluster() -> None:
     with RunOptions(workers=CORES).connected():
-        learners("cluster", ("tree", "nb", "ridge"))
-        for name in NAMES:
-            path = table_path(name)
-            scoring = scoring_job(ensemble().fit(path, "y"), theirs.fit(path), path)
-            for job, sides in (shared_jobs(path) | {"score_parquet": scoring}).items():
-                compare(f"{job}: {name}, cluster", *sides)
+        for case in (learners, methods, functions):
+            case(on_cluster=True)
 
 
 def python(*arguments):
@@ -162,25 +197,38 @@ def python(*arguments):
     return partial(subprocess.run, call, check=True, capture_output=True, cwd=Path(__file__).parent)
 
 
+def command(job: str, title: str, ours, script: str) -> None:
+    peer = python("-c", f"from sweep_peers import *; {script}")
+    compare(f"dsub-dask {job}: {title}", ours, peer, python("sweep_start.py", job))
+
+
+def study_command(folder: Path) -> None:
+    grid = "--learners", "nb", "--measures", "mutual_info", "--alphas", "0.2,0.8", "--max-features", "auto"
+    with tempfile.TemporaryDirectory() as output:
+        python("-m", "dsub_dask", "study", folder, "-o", output, "-k", theirs.MEMBERS, *grid)()
+
+
 def commands() -> None:
     options = "--label", "y", "--estimator", "tree", "--alpha", 0.5, "-k", theirs.MEMBERS
     for name in NAMES:
         path = table_path(name)
         jobs = {
-            "fit": ((path, *options, "-o", MODEL), "save(fit(path))"),
-            "predict": ((MODEL, path, "-o", SCORED, "--overwrite"), "score_file(load(), path)"),
+            "fit": ((path, *options, "-o", MODEL), "save(fit({}))"),
+            "predict": ((MODEL, path, "-o", SCORED, "--overwrite"), "score_file(load(), {})"),
             "inspect": ((MODEL,), "print(load())"),
-            "check": ((path, "--label", "y"), "check(path)"),
-            "rank": ((path, "--label", "y"), "rank(path)"),
-            "evaluate": ((path, *options, "--cv", 3), "evaluate(path)"),
+            "check": ((path, "--label", "y"), "check({})"),
+            "rank": ((path, "--label", "y"), "rank({})"),
+            "evaluate": ((path, *options, "--cv", 3), "evaluate({})"),
             "tune": (
                 (path, *options, "--cv", 2, "--grid", "estimator__max_depth=4,8", "-o", MODEL),
-                "tune(path)",
+                "tune({})",
             ),
         }
         for job, (arguments, script) in jobs.items():
-            peer = python("-c", f"from sweep_peers import *; path = {str(path)!r}; {script}")
-            compare(f"dsub-dask {job}: {name}", python("-m", "dsub_dask", job, *arguments), peer)
+            command(job, name, python("-m", "dsub_dask", job, *arguments), script.format(repr(str(path))))
+    path = table_path("text")
+    command("study", "text", partial(study_command, path.parent), f"study({str(path)!r})")
+    command("demo", "digits", python("-m", "dsub_dask", "demo"), "demo()")
 
 
 def startup() -> None:
@@ -195,7 +243,8 @@ def startup() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    chosen({case.__name__: case for case in (learners, methods, functions, cluster, commands, startup)})
-    low = sorted((ratio, title) for title, ratio in RATIOS.items() if ratio < 2)
-    print(f"\n{len(RATIOS) - len(low)} of {len(RATIOS)} ratios are at least 2x")
+    cases = learners, methods, functions, pages, cluster, commands, startup
+    chosen({case.__name__: case for case in cases})
+    low = sorted(result for result in RESULTS if result[0] < TARGET)
+    print(f"\n{len(RESULTS) - len(low)} of {len(RESULTS)} ratios are at least {TARGET}x")
     print(*(f"{ratio:6.2f}x  {title}" for ratio, title in low), sep="\n")

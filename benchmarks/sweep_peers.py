@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -85,6 +86,49 @@ def tune(data):
 def check(data):
     X, y = split(data)
     return X.dtypes, X.isna().sum(), X.nunique(), pd.Series(y).value_counts()
+
+
+def shares(model, data):
+    return model.predict_proba(split(data)[0])
+
+
+def votes(model, data):
+    X = split(data)[0]
+    X, members = model[:-1].transform(X) if len(model) > 1 else X.to_numpy(), model[-1]
+    return [
+        member.predict(X[:, own])
+        for member, own in zip(members.estimators_, members.estimators_features_, strict=True)
+    ]
+
+
+def study(data) -> None:
+    """The study's ensembles for `nb`, each fitted on its own, with subspaces that cost nothing to choose."""
+    X, y = split(data)
+    for _ in range(10 * 3):
+        ensemble(X[::2], y[::2], "nb").fit(X[::2], y[::2]).predict(X[1::2])
+
+
+def demo() -> None:
+    """The demo's job with a forest: write shards, fit and score on two workers, and check the result."""
+    import dask.dataframe as dd
+    import joblib
+    from distributed import Client
+    from sklearn.datasets import load_digits
+
+    digits = dd.from_pandas(load_digits(as_frame=True).frame.rename(columns={"target": "y"}), npartitions=8)
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with tempfile.TemporaryDirectory() as folder, Client(n_workers=2, **loopback):
+        digits.partitions[:6].to_parquet(f"{folder}/train")
+        digits.partitions[6:].to_parquet(f"{folder}/new")
+        with joblib.parallel_config("dask"):
+            model = forest(f"{folder}/train")
+        save(model)
+        new = dd.read_parquet(f"{folder}/new")
+        new.map_partitions(
+            lambda part: part[["y"]].assign(prediction=model.predict(split(part)[0])),
+            meta={"y": int, "prediction": int},
+        ).to_parquet(f"{folder}/scored")
+        print(pd.read_parquet(f"{folder}/scored").eval("y == prediction").mean())
 
 
 def save(model) -> None:

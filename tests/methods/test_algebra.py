@@ -34,10 +34,10 @@ def test_an_entry_is_a_chain_of_fused_multiply_adds():
 
 @pytest.mark.parametrize("length", [0, 1, 8, 31, 32, 77])
 def test_inner_products(length):
-    left, right, out = normal(2, length), normal(3, 80), np.ones((2, 2))
-    add_dots(out, left, right, np.array([2, 0]))
-    assert_allclose(out, 1 + left @ right[[2, 0], :length].T, atol=1e-13)
-    assert out[1, 0] == 1 + dot(left[1], right[2])
+    left, right, out = normal(3, length), normal(4, 80), np.ones((3, 3))
+    add_dots(out, left, right, np.array([2, 0, 3]))
+    assert_allclose(out, 1 + left @ right[[2, 0, 3], :length].T, atol=1e-13)
+    assert out.tolist() == [[1 + dot(row, right[j]) for j in (2, 0, 3)] for row in left]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 300), (150, 37)])

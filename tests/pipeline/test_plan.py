@@ -11,6 +11,7 @@ import pytest
 
 from dsub_dask import DeterministicSubspaceClassifier, DsubError, RandomSubspaceClassifier
 from dsub_dask.data.dataset import Dataset, open_training
+from dsub_dask.learners import QDA
 from dsub_dask.learners.tree.learner import Tree
 from dsub_dask.methods.sampling import RowSampling
 from dsub_dask.pipeline import executor
@@ -187,7 +188,7 @@ def test_the_limit_of_an_enclosing_control_group_counts(tmp_path, line, folder, 
 
 @pytest.mark.parametrize(
     ("estimator", "shape", "n_classes", "size"),
-    [("logistic", (5000, 20), 10, 10), ("svm", (20_000, 20), 2, 10), ("qda", (100, 1000), 2, 500)],
+    [("logistic", (5000, 20), 10, 10), ("svm", (20_000, 20), 2, 10)],
 )
 def test_many_members_stay_within_the_memory_that_one_needs(limit_memory, estimator, shape, n_classes, size):
     rng = np.random.default_rng(0)
@@ -198,7 +199,21 @@ def test_many_members_stay_within_the_memory_that_one_needs(limit_memory, estima
     tracemalloc.start()
     try:
         model.fit(X, y)
-        held = sum(array.nbytes for array in model.ensemble_.predictor.arrays.values())
-        assert tracemalloc.get_traced_memory()[1] < 16_000_000 + 2 * held
+        assert tracemalloc.get_traced_memory()[1] < 16_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_qda_members_that_each_copy_the_rows_train_a_few_at_a_time(limit_memory, monkeypatch):
+    X, y = np.random.default_rng(0).random((100, 1000)), np.arange(100) % 2
+    returned, train = [], QDA.train
+
+    def watched(*arguments):
+        arrays = train(*arguments)
+        returned.append(arrays["deviations"].nbytes)
+        return arrays
+
+    monkeypatch.setattr(QDA, "train", watched)
+    limit_memory(16_000_000)
+    classifier("qda", max_features=500, n_estimators=50).fit(X, y)
+    assert max(returned) < 4_000_000 < 16_000_000 < sum(returned)
