@@ -50,7 +50,7 @@ class Run:
         model, stages = self.model, self.stages
         n_values = model.ensemble_.notes["n_rows"] * model.n_features_in_
         scoring, training = stages["survey_block"], next(t for name, t in stages.items() if "train" in name)
-        n_blocks = max(len(scoring), balanced_blocks(n_values, n_workers, False, model.quality == "accuracy"))
+        n_blocks = max(len(scoring), balanced_blocks(n_values, n_workers, is_local=False, is_slow=False))
         n_groups = 1 if len(training) == 1 else min(model.n_estimators, max(len(training), n_workers))
         per_block = sum(len(tasks) == len(scoring) for tasks in stages.values())
         # A worker's first task also parses the footer.

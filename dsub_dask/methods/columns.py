@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 # Beyond this magnitude sums of squares overflow, so such a value is treated as infinite.
 LARGEST_VALUE = 1e100
@@ -64,12 +63,18 @@ class Columns:
         """A fresh C-ordered float64 copy of the values."""
         return np.array(self.values, np.float64, order="C")
 
-    def tiles(self, dtype: DTypeLike = np.float64) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of whole columns, each small enough for the cache and valid until the next."""
+    def tiles(self, narrow: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of whole columns, each small enough for the cache, valid until the next, and not for writing.
+
+        They are float64, or if `narrow` float32 where that holds the values.
+        """
+        dtype = np.promote_types(self.values.dtype, np.float32 if narrow else np.float64)
+        is_ready = self.values.dtype == dtype and self.values.flags.carray
         width = max(1, _TILE_VALUES // max(1, self.n_rows))
-        buffer = np.empty((min(width, len(self)), self.n_rows), dtype)
+        buffer = np.empty((0 if is_ready else min(width, len(self)), self.n_rows), dtype)
         for start in range(0, len(self), width):
             span = slice(start, min(start + width, len(self)))
-            tile = buffer[: span.stop - start]
-            tile[:] = self.values[span]
+            tile = self.values[span] if is_ready else buffer[: span.stop - start]
+            if not is_ready:
+                tile[:] = self.values[span]
             yield span, tile

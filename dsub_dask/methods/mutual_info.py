@@ -30,9 +30,8 @@ def mutual_info(columns: Columns, target: Target) -> np.ndarray:
     memo = np.full((_MEMO_SIZE, 2), -1.0)
     scores = np.empty(len(columns))
     # Values are only compared, so float32 gives the same bins where it holds them, with twice the lanes.
-    dtype = np.promote_types(columns.values.dtype, np.float32)
-    bins = np.empty(_CHUNK_ROWS, f"i{dtype.itemsize}")
-    for span, tile in columns.tiles(dtype):
+    for span, tile in columns.tiles(narrow=True):
+        bins = np.empty(_CHUNK_ROWS, f"i{tile.itemsize}")
         sample = np.take(tile, sampled, axis=1)
         sample.sort(axis=1)
         scores[span] = _scores(tile, sample, columns.n_categories[span], n_bins, *labels, memo, bins)

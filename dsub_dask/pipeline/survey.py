@@ -98,7 +98,9 @@ def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: K
     if restored:
         unread = np.setdiff1d(unread, np.concatenate([findings.read for findings in restored]))
         keep = Keep.NOTHING
-    found, handles = _survey_blocks(job, _blocks(job, unread, measure), (learner, measure, keep), checkpoint)
+    found, handles = _survey_blocks(
+        job, _blocks(job, unread, learner, measure), (learner, measure, keep), checkpoint
+    )
 
     quality = np.full(len(dataset.features), np.nan)
     categories: Categories = {}
@@ -113,9 +115,9 @@ def survey_features(job: Job, learner: Learner, measure: Measure | None, keep: K
     return Survey(quality, categories, dict(sorted(left_out.items())), keep, kept, item_bytes)
 
 
-def _blocks(job: Job, features: np.ndarray, measure: Measure | None) -> list[np.ndarray]:
+def _blocks(job: Job, features: np.ndarray, learner: Learner, measure: Measure | None) -> list[np.ndarray]:
     if not isinstance(measure, CustomMeasure):
-        return column_blocks(job, features, is_slow=measure == "accuracy")
+        return column_blocks(job, features, is_slow=measure == "accuracy" and not learner.summarises)
     # A user's function may round differently in blocks of another width, so the width is fixed.
     width = int(np.clip(_CUSTOM_BLOCK_VALUES // job.training.dataset.n_rows, 1, 1024))
     return [features[start : start + width] for start in range(0, len(features), width)]

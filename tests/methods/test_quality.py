@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import hypergeom
 from sklearn.metrics import mutual_info_score
 
+from dsub_dask import feature_quality
 from dsub_dask.methods.correlation import correlation
 from dsub_dask.methods.mutual_info import bin_count, mutual_info
 from dsub_dask.methods.sampling import RowSampling
@@ -77,3 +78,15 @@ def test_dealt_rows_are_stratified_and_used_about_equally():
         assert len(np.unique(rows)) == 300
         assert_array_equal(np.bincount(y[rows]), [209, 90, 1])
     assert np.ptp(np.bincount(np.concatenate(samples))[:-1]) <= 2
+
+
+@pytest.mark.parametrize("measure", ["mutual_info", "accuracy"])
+def test_float32_columns_score_as_the_same_values_in_float64(measure):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=900)
+    X = (rng.normal(size=(900, 30)) + y[:, None] * 0.3).astype(np.float32)
+    X[:, :10] = X[:, :10].round()
+    # Common values with their nearest neighbours, which must land in the next bin.
+    X[::5, :10], X[::7, 10:15] = np.nextafter(X[::5, :10], np.float32(9)), np.nan
+    narrow, wide = (feature_quality(X.astype(kind), y, measure, "nb") for kind in (np.float32, np.float64))
+    assert narrow.tolist() == wide.tolist()

@@ -81,7 +81,7 @@ class NaiveBayes(Learner):
 
     def prepare(self, columns: Columns, target: Target) -> Statistics:
         moments = np.empty((len(columns), 2 * target.n_classes, 3))
-        for span, tile in columns.tiles():
+        for span, tile in columns.tiles(narrow=True):
             moments[span] = run_moments(tile, *target.half_class_rows, target.row_weights)
         frequencies = [np.empty((0, target.n_classes))] + [
             _frequencies(columns.values[j], columns.n_categories[j], target)
@@ -114,7 +114,7 @@ class NaiveBayes(Learner):
         log_totals = logs(target.half_totals)
         weights = target.row_weights[rows]
         correct = np.empty((len(columns), 2))
-        for span, tile in columns.tiles():
+        for span, tile in columns.tiles(narrow=True):
             if prepared is None:
                 moments = run_moments(tile, rows, starts, target.row_weights).reshape(len(tile), 2, -1, 3)
             else:
