@@ -120,7 +120,10 @@ def study(folder: Path) -> None:
 
 def task_jobs(data, model, peer) -> dict:
     """Those that run on threads and on a cluster alike."""
-    quality, reading = partial(dsub_dask.feature_quality, data, "y"), partial(floors.arrow_table, data)
+    quality, reading = (
+        partial(dsub_dask.feature_quality, data, "y"),
+        partial(floors.arrow_table_in_task, data),
+    )
     grid = {"estimator__max_depth": [4, 8]}
     jobs = {
         "check": (partial(dsub_dask.check, data, "y"), partial(theirs.check, data), reading),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
+import dask.threaded
 import distributed
 import numpy as np
 import pandas as pd
@@ -21,6 +22,10 @@ from dsub_dask.pipeline.cluster import ClusterExecutor
 
 def arrow_table(data) -> pa.Table:
     return pa.Table.from_pandas(data) if isinstance(data, pd.DataFrame) else pq.ParquetFile(data).read()
+
+
+def arrow_table_in_task(data) -> pa.Table:
+    return dask.threaded.get({"table": (partial(arrow_table, data),)}, "table")
 
 
 def array_file(model):

@@ -155,5 +155,5 @@ class Predictor(ABC):
 
     @staticmethod
     def require(condition: bool | np.bool_ | np.ndarray, name: str) -> None:
-        if not np.all(condition):
+        if not np.asarray(condition).all():
             raise ModelFileError(f"the array {name!r} does not fit the rest of the model")

@@ -1,6 +1,7 @@
 """Run tasks on a `distributed` cluster."""
 
 import contextlib
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -27,6 +28,9 @@ from dsub_dask.pipeline.workers import check_path, check_scheduler, worker_capac
 
 # Of paced calls, only this many for each slot are out at a time.
 _CALLS_AHEAD = 2
+
+# Asking every worker costs as much as a short stage does.
+_RECOUNT_SECONDS = 0.5
 
 
 def cluster_executor(verbose: bool) -> Executor | None:
@@ -110,7 +114,7 @@ class ClusterExecutor(Executor):
             except BaseException:
                 self._cancel([*awaited, *filter(None, handles)])
                 raise
-            if title is not None:
+            if time.monotonic() - self._counted > _RECOUNT_SECONDS:
                 self._count_workers()  # The next stage's plan includes those that have joined.
         return handles
 
@@ -129,7 +133,7 @@ class ClusterExecutor(Executor):
 
     def _count_workers(self) -> int:
         """Plan for the smallest worker, and for those that were asked for but have not started yet."""
-        workers = worker_capacities(self.client)
+        workers, self._counted = worker_capacities(self.client), time.monotonic()
         if workers:
             self.n_processes = max(len(workers), len(getattr(self.client.cluster, "plan", ())))
             self.threads = max(worker.threads for worker in workers)

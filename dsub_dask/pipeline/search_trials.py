@@ -67,13 +67,16 @@ class Bench:
             holding = [handle for held, handle in self.blocks if len(_among(features, held))]
             source = holding or self.job.reader(features)
             calls.append((source, self.shared, features, _Orders(task, self.sampling, self.n_members)))
-        parts = defaultdict(list)
-        for task, results in zip(tasks, self.job.executor.run(title, _run_trials, calls), strict=True):
+        # Small trials are mostly Python, so threads would only take the GIL from each other.
+        work = sum(trial.subspaces.size for trial in trials) * len(self.sample.target)
+        at_once = 1 if work < 2 * _SMALLEST_TASK_WORK else None
+        parts, found = defaultdict(list), self.job.executor.run(title, _run_trials, calls, at_once=at_once)
+        for task, results in zip(tasks, found, strict=True):
             for trial, votes in zip(task, results, strict=True):
                 parts[trial.candidate, trial.fold].append(votes)
         return {
-            key: None if any(votes is None for votes in found) else np.concatenate(found)
-            for key, found in parts.items()
+            key: None if any(votes is None for votes in own) else np.concatenate(own)
+            for key, own in parts.items()
         }
 
     def _tasks(self, trials: list[Trial]) -> list[list[Trial]]:
