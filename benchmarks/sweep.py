@@ -122,7 +122,7 @@ def task_jobs(data, model, peer) -> dict:
     """Those that run on threads and on a cluster alike."""
     quality, reading = (
         partial(dsub_dask.feature_quality, data, "y"),
-        partial(floors.arrow_table_in_task, data),
+        partial(floors.values_in_task, data),
     )
     grid = {"estimator__max_depth": [4, 8]}
     jobs = {
@@ -143,7 +143,7 @@ def task_jobs(data, model, peer) -> dict:
 
 
 def local_jobs(data, model, peer) -> dict:
-    reading = partial(floors.arrow_table, data)
+    reading = partial(floors.values, data)
     jobs = {
         "predict_proba": (partial(model.predict_proba, data), partial(theirs.shares, peer, data), reading),
         "member_votes": (partial(model.member_votes, data), partial(theirs.votes, peer, data), reading),

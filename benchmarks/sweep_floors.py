@@ -10,7 +10,6 @@ import dask.threaded
 import distributed
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import CORES, SCRATCH, best_time
 from threadpoolctl import threadpool_limits
@@ -20,12 +19,13 @@ from dsub_dask.model.file import describe
 from dsub_dask.pipeline.cluster import ClusterExecutor
 
 
-def arrow_table(data) -> pa.Table:
-    return pa.Table.from_pandas(data) if isinstance(data, pd.DataFrame) else pq.ParquetFile(data).read()
+def values(data):
+    """One copy of a frame, or Arrow's reading of a file."""
+    return data.copy() if isinstance(data, pd.DataFrame) else pq.ParquetFile(data).read()
 
 
-def arrow_table_in_task(data) -> pa.Table:
-    return dask.threaded.get({"table": (partial(arrow_table, data),)}, "table")
+def values_in_task(data):
+    return dask.threaded.get({"values": (partial(values, data),)}, "values")
 
 
 def array_file(model):

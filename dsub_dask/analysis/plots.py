@@ -114,6 +114,8 @@ def plot_search(model: Any) -> Figure:
     for learner, axes in zip(learners, panels, strict=True):
         for size, colour in zip(sizes, colormaps["viridis"](np.linspace(0, 0.85, len(sizes))), strict=True):
             own = [row for row in rows if (row["learner"], row["max_features"]) == (learner, size)]
+            if not own:
+                continue
             points = sorted((row["alpha"], row["score"], row["folds"] == most_folds) for row in own)
             alphas, scores, finished = np.reshape(points, (-1, 3)).T
             (lines[size],) = axes.plot(alphas, scores, color=colour, linewidth=1)

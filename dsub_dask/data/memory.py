@@ -1,96 +1,20 @@
-"""Tables that are already in memory: arrays, sparse matrices and data frames."""
+"""Choose the table that suits a container in memory: an array, a sparse matrix or a data frame."""
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from dsub_dask.data.encoding import Block, BlockBuilder, copy_transposed, take_rows
-from dsub_dask.data.schema import STORAGE, UNTYPED, Schema, list_lengths, storage_for
-from dsub_dask.data.table import Rows, Table
+from dsub_dask.data.memory_tables import ArrayTable, ArrowTable, ShortFrameTable, SparseTable, WideFrameTable
+from dsub_dask.data.table import Table
 from dsub_dask.errors import DsubError
 
 _SHORT_FRAME_ROWS = 1000
 _LONG_RUN_COLUMNS = 8
-
-
-class ArrayTable(Table):
-    """A two-dimensional NumPy array, or a data frame of one numeric type."""
-
-    in_memory: ClassVar[bool] = True
-    origin = "X"
-
-    def __init__(self, values: Any, names: list[str] | None = None) -> None:
-        self._values = values
-        self.n_rows = values.shape[0]
-        self.schema = Schema.of_array(values.shape[1], values.dtype, names)
-        self._storage = STORAGE[storage_for(values.dtype)]
-
-    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
-        values = np.empty((len(positions), self.count(rows)), self._storage)
-        if isinstance(rows, np.ndarray):
-            values[:] = self._values[np.ix_(rows, positions)].T
-        else:
-            copy_transposed(self._values[rows or slice(None)], positions, values)
-        return Block(values, {})
-
-    def read_column(self, column: int) -> pa.ChunkedArray:
-        return pa.chunked_array([self._values[:, column]])
-
-
-class ShortFrameTable(ArrayTable):
-    """A few rows of a pandas frame of numbers. One array of floats spares a call for each column."""
-
-    def __init__(self, frame: Any, names: list[str] | None) -> None:
-        super().__init__(frame.to_numpy(np.float64), names)
-        self._frame = frame
-
-    def read_column(self, column: int) -> pa.ChunkedArray:
-        return pa.chunked_array([self._frame.iloc[:, column].to_numpy()])
-
-
-class SparseTable(ArrayTable):
-    """A SciPy sparse matrix. Only the block that is asked for is made dense."""
-
-    def __init__(self, matrix: Any, by_rows: bool) -> None:
-        super().__init__(matrix.tocsr() if by_rows else matrix.tocsc())
-
-    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
-        chosen = slice(None) if rows is None else rows
-        matrix = self._values
-        part = matrix[chosen][:, positions] if matrix.format == "csr" else matrix[:, positions][chosen]
-        return Block(part.T.toarray(order="C").astype(self._storage, copy=False), {})
-
-
-class ArrowTable(Table):
-    in_memory: ClassVar[bool] = True
-    origin = "X"
-
-    def __init__(self, table: pa.Table, named: bool = True, mixed: dict[int, str] | None = None) -> None:
-        """`mixed` has the refusal for each column that Arrow could not hold, in case it is asked for."""
-        self._table, self._mixed = table, mixed or {}
-        self.n_rows = table.num_rows
-        schema, _ = Schema.of_arrow(table.schema)
-        schema.measure_lists(lambda column: list_lengths(table.column(column)))
-        self.schema = schema if named else replace(schema, names=None, integers=schema.kinds == UNTYPED)
-
-    def read(self, positions: np.ndarray, rows: Rows = None) -> Block:
-        builder = BlockBuilder(self.schema, positions, self.count(rows))
-        builder.add(take_rows(self._table.select(builder.columns.tolist()), rows), 0, 0, self.origin)
-        return builder.finish()
-
-    def read_column(self, column: int) -> pa.ChunkedArray:
-        self.require(np.array([column]))
-        return self._table.column(column)
-
-    def require(self, columns: np.ndarray) -> None:
-        for column, message in self._mixed.items():
-            if column in columns:
-                raise MixedColumnError(message)
+_WIDE_RUN_COLUMNS = 24
 
 
 def memory_table(X: Any, by_rows: bool = False) -> Table:
@@ -142,25 +66,45 @@ def _pandas_table(frame: Any, by_rows: bool) -> Table:
     names = frame.columns.tolist()
     named = any(isinstance(name, str) for name in names)
     names = list(map(str, names))
-    dtypes = set(frame.dtypes.tolist())
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        if len(dtypes) <= 1:
+    dtypes = frame.dtypes.tolist()
+    runs = _number_runs(dtypes)
+    if sum(map(len, runs)) == len(dtypes):
+        if len(runs) <= 1:
             return ArrayTable(frame.to_numpy(), names if named else None)
         if by_rows and len(frame) <= _SHORT_FRAME_ROWS:
             return ShortFrameTable(frame, names if named else None)
-    return _table_of_columns(_pandas_columns(frame), names, named)
+    run = max(runs, key=len, default=range(0))
+    if not named or len(run) < max(_WIDE_RUN_COLUMNS, 0.9 * len(dtypes)):
+        return _table_of_columns(_pandas_columns(frame, runs), names, named)
+    others = [*range(run.start), *range(run.stop, len(dtypes))]
+    columns = (series for _, series in frame.take(others, axis=1).items())
+    span = slice(run.start, run.stop)
+    return WideFrameTable(
+        ArrayTable(frame.iloc[:, span].to_numpy(), names[span]),
+        run.start,
+        _table_of_columns(columns, [names[column] for column in others], named),
+    )
 
 
-def _pandas_columns(frame: Any) -> Iterator[Any]:
-    """Making a series takes long, so a run of numbers of one type comes from one array."""
-    start = taken = 0
-    for dtype, run in groupby(frame.dtypes.tolist()):
+def _number_runs(dtypes: list[Any]) -> list[range]:
+    """The runs of columns that have one NumPy type of number."""
+    runs, start = [], 0
+    for dtype, run in groupby(dtypes):
         stop = start + len(list(run))
-        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and stop - start >= _LONG_RUN_COLUMNS:
-            yield from (series for _, series in frame.iloc[:, taken:start].items())
-            yield from frame.iloc[:, start:stop].to_numpy().T
-            taken = stop
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            runs.append(range(start, stop))
         start = stop
+    return runs
+
+
+def _pandas_columns(frame: Any, runs: list[range]) -> Iterator[Any]:
+    """Making a series takes long, so a long one of the `runs` comes from one array."""
+    taken = 0
+    for run in runs:
+        if len(run) >= _LONG_RUN_COLUMNS:
+            yield from (series for _, series in frame.iloc[:, taken : run.start].items())
+            yield from frame.iloc[:, run.start : run.stop].to_numpy().T
+            taken = run.stop
     yield from (series for _, series in frame.iloc[:, taken:].items())
 
 
@@ -180,7 +124,3 @@ def _table_of_columns(columns: Iterable[Any], names: list[str], named: bool) -> 
                 f"column {name!r} of X mixes types: the argument must be all strings or all numbers ({error})"
             )
     return ArrowTable(pa.table(arrays, names), named, mixed)
-
-
-class MixedColumnError(DsubError, TypeError):
-    """scikit-learn's convention is a `TypeError` for values that are neither text nor numbers."""

@@ -6,12 +6,12 @@ and kept in bitsets, one for each count and one for each subspace: a group's bes
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import ArrayLike
 
 from dsub_dask.errors import DsubError, check_number
 from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.sizes import check_member_count, subspace_size
+from dsub_dask.methods.vectors import trailing_zeros
 
 # The columns of the `levels` array, which has one row for each count.
 _SIZE, _FIRST_WORD, _LAST_WORD = range(3)
@@ -77,7 +77,7 @@ def _first_candidate(
                 shared |= held[word, closest[other]]
             candidates &= shared if near else ~shared
             if candidates:
-                return 64 * word + np.int64(trailing_zeros(candidates))  # type: ignore[return-value]
+                return 64 * word + trailing_zeros(candidates)
     return -1
 
 
@@ -151,7 +151,7 @@ def _select(quality: np.ndarray, column: np.ndarray, k: int, n: int, alpha: floa
             for i in range(n_open):
                 count = open_counts[i]
                 first, last = levels[count, _FIRST_WORD], levels[count, _LAST_WORD]
-                ceiling = quality[64 * first + np.int64(trailing_zeros(by_count[count, first]))]
+                ceiling = quality[64 * first + trailing_zeros(by_count[count, first])]
                 for near in (False, True):
                     penalty = count * size + (k - 1) * near
                     if penalty > most or _score(ceiling, penalty, ranges, alpha) < top:

@@ -1,9 +1,11 @@
-"""Write LLVM's vector instructions, for the loops that Numba's own vectoriser cannot take."""
+"""Write the LLVM instructions that Numba does not, above all for loops that it cannot vectorise."""
 
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -34,3 +36,11 @@ def splat(builder: Any, value: Any, n_lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, n_lanes), None)
     first = builder.insert_element(empty, value, INT32(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, n_lanes), None))
+
+
+@intrinsic
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), write

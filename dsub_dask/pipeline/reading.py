@@ -8,7 +8,7 @@ import numpy as np
 
 from dsub_dask.data.collections import Extract, PartitionedTable
 from dsub_dask.data.files import DataFile
-from dsub_dask.data.memory import SparseTable
+from dsub_dask.data.memory_tables import SparseTable
 from dsub_dask.data.parquet import ParquetTable
 from dsub_dask.data.table import Table
 from dsub_dask.pipeline.collections import ClusterTable

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from dsub_dask import DeterministicSubspaceClassifier, DsubError
-from dsub_dask.data.memory import ArrayTable
+from dsub_dask.data.memory_tables import ArrayTable
 from dsub_dask.learners.tree.learner import Tree
 from dsub_dask.pipeline.cluster import ClusterExecutor
 from dsub_dask.pipeline.executor import open_executor

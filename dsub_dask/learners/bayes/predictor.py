@@ -47,7 +47,7 @@ class BayesPredictor(Predictor):
             "category_logs", np.float64, self._category_starts[-1], layout.n_classes
         )
         owners = np.repeat(np.arange(layout.n_members), layout.sizes)
-        self._member_factors = factors[np.lexsort((factors, owners))]
+        self._sorted_factors = factors[np.lexsort((factors, owners))]
 
     def _slot_factors(self) -> np.ndarray:
         n_factors = len(self._gaussians)
@@ -67,7 +67,7 @@ class BayesPredictor(Predictor):
             self._gaussians,
             self._category_starts,
             self._category_logs,
-            self._member_factors,
+            self._sorted_factors,
             self.layout.starts,
             self._log_priors,
             soft,
