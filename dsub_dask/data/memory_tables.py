@@ -78,7 +78,8 @@ class ArrowTable(Table):
         """Arrow pickles each column by itself, which for a wide table is far slower than one stream."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, self._table.schema) as writer:
-            writer.write_table(self._table)
+            # Otherwise all columns are cut where any is, and each cut of string views repeats their text.
+            writer.write_table(self._table.combine_chunks())
         return vars(self) | {"_table": sink.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

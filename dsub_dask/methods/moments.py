@@ -52,3 +52,13 @@ def run_moments(tile: np.ndarray, rows: np.ndarray, starts: np.ndarray, weights:
             result[j, run, 1] = mean
             result[j, run, 2] = squares
     return result
+
+
+@kernel
+def pure_variance(spread: float, n_rows: int) -> float:
+    """Stands in for the variance of a standardised term that is constant within each class.
+
+    Dropping the term would lose a perfect separator, and trusting it fully would let a chance one in a few
+    rows decide. So one row is taken to lie across the `spread` of the means. 0 if there is none.
+    """
+    return spread * spread / n_rows if abs(spread) > 1e-6 else 0.0

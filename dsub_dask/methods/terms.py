@@ -18,10 +18,6 @@ from dsub_dask.methods.target import Target
 
 MAX_INDICATORS = 32
 
-# Stands in for the variance of a term that is constant within each class. Dropping the term instead
-# would lose a column that tells the classes apart perfectly.
-PURE_VARIANCE = 1e-6
-
 # Values of `Terms.category` that are not a category's code.
 NUMERIC = -1
 POOLED = -2

@@ -43,3 +43,9 @@ def test_a_wide_frame_gives_the_model_of_its_file_and_names_a_mixed_column(tmp_p
     assert "f7" in model.left_out_
     with pytest.raises(DsubError, match="column 'mixed' of X mixes types"):
         model.fit(frame.assign(mixed=[1, "a"] * 30), "y")
+
+
+def test_string_views_beside_a_column_in_many_chunks_are_pickled_once():
+    texts = pa.array([f"a text that is too long to be inlined: {i}" for i in range(1000)], pa.string_view())
+    table = pa.table({"text": texts, "x": pa.chunked_array(np.split(np.arange(1000.0), 50))})
+    assert len(pickle.dumps(memory_table(table))) < 2 * table.nbytes

@@ -242,3 +242,13 @@ def test_logistic_with_many_classes_reaches_scikit_learns_optimum(weighted):
     standard = StandardScaler().fit(X, sample_weight=weights).transform(X)
     peer = LogisticRegression(solver="newton-cg", tol=1e-10).fit(standard, y, weights)
     assert_allclose(model.predict_proba(X), peer.predict_proba(standard), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_rows", [6, 200])
+def test_lda_trusts_a_column_that_is_constant_in_each_class_as_far_as_the_rows_bear_out(n_rows):
+    y = np.arange(n_rows) % 2
+    model = DeterministicSubspaceClassifier("lda", 1, 1, 0.5, voting="soft").fit(5.0 * y[:, None], y)
+    first, second = model.predict_proba(np.array([[5.0]]))[0]
+    assert np.log(second / first) == pytest.approx(n_rows / 2)
+    columns, target = as_columns(y[:, None] * 5.0), as_target(y)
+    assert LDA().column_accuracy(columns, target) == LDA().trained_accuracy(columns, target) == 1

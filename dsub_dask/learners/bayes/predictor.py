@@ -98,7 +98,7 @@ def _vote(
     gaussians: np.ndarray,
     category_starts: np.ndarray,
     category_logs: np.ndarray,
-    member_factors: np.ndarray,
+    sorted_factors: np.ndarray,
     starts: np.ndarray,
     log_priors: np.ndarray,
     soft: bool,
@@ -126,14 +126,14 @@ def _vote(
             for member in range(n_members):
                 at, end = cursors[member], starts[member + 1]
                 # Four factors at a time: the score is then loaded and stored a quarter as often.
-                while at + 3 < end and member_factors[at + 3] < last:
-                    p, q = member_factors[at] - first, member_factors[at + 1] - first
-                    r, s = member_factors[at + 2] - first, member_factors[at + 3] - first
+                while at + 3 < end and sorted_factors[at + 3] < last:
+                    p, q = sorted_factors[at] - first, sorted_factors[at + 1] - first
+                    r, s = sorted_factors[at + 2] - first, sorted_factors[at + 3] - first
                     for i in range(length):
                         scores[member, i] += (factors[p, i] + factors[q, i]) + (factors[r, i] + factors[s, i])
                     at += 4
-                while at < end and member_factors[at] < last:
-                    p = member_factors[at] - first
+                while at < end and sorted_factors[at] < last:
+                    p = sorted_factors[at] - first
                     for i in range(length):
                         scores[member, i] += factors[p, i]
                     at += 1

@@ -11,10 +11,9 @@ from dsub_dask.learners.linear.design import Labels, as_outputs, dots
 from dsub_dask.methods.algebra import ROUNDING, add_product, cholesky, cholesky_solve, gram, row_gram
 from dsub_dask.methods.grams import grams
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.moments import moments
+from dsub_dask.methods.moments import moments, pure_variance
 from dsub_dask.methods.portable import logs, ordered_sum
 from dsub_dask.methods.runs import group_rows
-from dsub_dask.methods.terms import PURE_VARIANCE
 
 # A standardised term with less variance within the classes than this is constant in each of them.
 LEAST_VARIANCE = 1e-20
@@ -66,13 +65,14 @@ def fit_lda(
         own_means, pure = means.take(picks, axis=1), is_pure[picks]
         if len(picks) <= most_rank:
             slopes = _least_norm(next(matrices), own_means, tolerance, 1)
+            # Such a term is independent of the others. Among more terms than rows it is often chance.
+            slopes[:, pure] = own_means[:, pure]
         else:
             # For the residuals A, the pseudo-inverse of A A' is A pinv(A' A)^2 A'.
             projected = np.zeros((len(means), len(roots)))
             add_product(projected, own_means, design, picks)
             duals = _least_norm(_residual_kernel(design, picks, roots), projected * roots, tolerance, 2)
             slopes = dots(duals * roots, design, picks)
-        slopes[:, pure] = own_means[:, pure]  # It has no residuals, so it is independent of the others.
         intercepts = log_priors - 0.5 * ordered_sum(slopes * own_means, 1)
         fits.append(as_outputs(np.column_stack([slopes * scales[picks], intercepts])))
     return fits
@@ -103,7 +103,9 @@ def _to_residuals(
             _, means[c, j], squares = moments(term, rows[starts[c] : starts[c + 1]], weights)
             within += squares / total
         is_pure[j] = within <= LEAST_VARIANCE
-        scales[j] = 1.0 / np.sqrt(PURE_VARIANCE if is_pure[j] else within)
+        if is_pure[j]:
+            within = pure_variance(means[:, j].max() - means[:, j].min(), len(term))
+        scales[j] = 1.0 / np.sqrt(within) if within > 0.0 else 0.0
         scale = 0.0 if is_pure[j] else scales[j]
         for c in range(n_classes):
             mean = means[c, j]

@@ -71,7 +71,8 @@ def _rough_grams(
         floor = floors[c] = _HEAVY * dot(weights[c], ones) / dot(costs, ones)
         for i in range(n_rows):
             is_light[i] = weights[c, i] <= floor * costs[i]
-        levels[c] = min(dot(weights[c], is_light) / dot(costs, is_light), floor)
+        level = dot(weights[c], is_light) / dot(costs, is_light)
+        levels[c] = level if level < floor else floor  # Also for NaN, once all weights have underflowed.
         for i in range(size):
             for j in range(size):
                 result[c, i, j] = levels[c] * matrix[i, j]

@@ -14,10 +14,10 @@ from dsub_dask.learners.linear.newton import refine_lines, write_scores
 from dsub_dask.methods.algebra import dot
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
-from dsub_dask.methods.moments import pooled, run_moments
+from dsub_dask.methods.moments import pooled, pure_variance, run_moments
 from dsub_dask.methods.portable import logs
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import NUMERIC, PURE_VARIANCE, standardise
+from dsub_dask.methods.terms import NUMERIC, standardise
 from dsub_dask.methods.voting import best_classes
 
 _CHUNK_ROWS = 512
@@ -54,7 +54,10 @@ class Half:
         return _as_lines(slopes, labels.mean_signs[:, None])
 
     def lda_lines(self, variances: np.ndarray) -> np.ndarray:
-        slopes = self.means / np.where(variances > LEAST_VARIANCE, variances, PURE_VARIANCE)
+        variances = variances.copy()
+        for j in np.flatnonzero(variances <= LEAST_VARIANCE):
+            variances[j] = pure_variance(np.ptp(self.means[:, j]), len(self.labels.target)) or np.inf
+        slopes = self.means / variances
         intercepts = (
             logs(self.labels.totals / self.labels.target.total_weight)[:, None] - 0.5 * slopes * self.means
         )

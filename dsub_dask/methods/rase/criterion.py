@@ -10,9 +10,10 @@ import numpy as np
 from dsub_dask.methods.algebra import dot
 from dsub_dask.methods.columns import Columns
 from dsub_dask.methods.kernel import kernel
+from dsub_dask.methods.moments import pure_variance
 from dsub_dask.methods.rase.candidates import Candidates
 from dsub_dask.methods.target import Target
-from dsub_dask.methods.terms import PURE_VARIANCE, Terms
+from dsub_dask.methods.terms import Terms
 
 # A standardised term with no more variance than this is constant.
 LEAST_VARIANCE = 1e-12
@@ -96,12 +97,6 @@ def products(vectors: np.ndarray, bounds: np.ndarray, table: np.ndarray, picks: 
 
 
 @kernel
-def lifted(variance: float) -> float:
-    """A variance within the classes, unless it is only rounding error."""
-    return variance if variance > LEAST_VARIANCE else PURE_VARIANCE
-
-
-@kernel
-def lift_diagonal(covariance: np.ndarray) -> None:
-    for i in range(len(covariance)):
-        covariance[i, i] = lifted(covariance[i, i])
+def lifted(variance: float, spread: float, n_rows: int) -> float:
+    """A variance within the classes, unless it is only rounding error. `spread` is that of their means."""
+    return variance if variance > LEAST_VARIANCE else pure_variance(spread, n_rows)

@@ -11,7 +11,7 @@ from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import run_moments
 from dsub_dask.methods.portable import log
 from dsub_dask.methods.rase.candidates import Candidates
-from dsub_dask.methods.rase.criterion import Criterion, Sheet, lift_diagonal, products
+from dsub_dask.methods.rase.criterion import Criterion, Sheet, lifted, products
 from dsub_dask.methods.runs import group_rows
 from dsub_dask.methods.voting import best_classes
 
@@ -103,12 +103,17 @@ def _wrong_weights(
         scatter, slopes = np.empty((size, size)), np.empty((size, n_classes))
         for fold in range(n_folds):
             _training_scatter(runs, fold, scatter)
-            lift_diagonal(scatter)
-            cholesky(scatter, tolerance)
             means_start = np.uint64(bounds[n_folds + fold])
             for j in range(size):
+                low, high = np.inf, -np.inf
                 for c in range(n_classes):
-                    slopes[j, c] = vectors[terms[j], means_start + np.uint64(c)] * mean_factors[fold, c]
+                    mean = slopes[j, c] = (
+                        vectors[terms[j], means_start + np.uint64(c)] * mean_factors[fold, c]
+                    )
+                    if mean_factors[fold, c] > 0.0:
+                        low, high = min(low, mean), max(high, mean)
+                scatter[j, j] = lifted(scatter[j, j], high - low, len(codes))
+            cholesky(scatter, tolerance)
             lengths = _solve_classes(scatter, slopes)
 
             start, stop = bounds[fold], bounds[fold + 1]

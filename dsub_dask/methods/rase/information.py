@@ -18,7 +18,7 @@ from dsub_dask.methods.kernel import kernel
 from dsub_dask.methods.moments import run_moments
 from dsub_dask.methods.portable import log
 from dsub_dask.methods.rase.candidates import Candidates
-from dsub_dask.methods.rase.criterion import LEAST_VARIANCE, Criterion, Sheet, lift_diagonal, lifted, products
+from dsub_dask.methods.rase.criterion import LEAST_VARIANCE, Criterion, Sheet, lifted, products
 from dsub_dask.methods.runs import group_rows
 
 # One small factorisation is a chain of dependent steps, so this many of equal size run side by side.
@@ -116,7 +116,7 @@ def _distances(
                     for i in range(size):
                         for j in range(i, size):
                             systems[i, j, lane] = covariance[0, i, j]
-            solved = _eliminate(systems, count, tolerance)
+            solved = _eliminate(systems, count, tolerance, bounds[1])
             for lane in range(count):
                 distances[order[first + lane]] = solved[lane]
     return distances
@@ -129,14 +129,14 @@ def _distance(
     covariance, gap = products(vectors, bounds, table, terms)[0], np.empty(len(terms))
     for i in range(len(terms)):
         gap[i] = vectors[terms[i], -1]
-    lift_diagonal(covariance)
+        covariance[i, i] = lifted(covariance[i, i], gap[i], bounds[1])
     cholesky(covariance, tolerance)
     solve_lower(covariance, gap)
     return dot(gap, gap)
 
 
 @kernel
-def _eliminate(systems: np.ndarray, n_lanes: int, tolerance: float) -> np.ndarray:
+def _eliminate(systems: np.ndarray, n_lanes: int, tolerance: float, n_rows: int) -> np.ndarray:
     """``gap @ inv(covariance) @ gap`` in each lane, by Cholesky steps on rows of (covariance, gap)."""
     size = len(systems)
     rest, factors, distances = np.empty(n_lanes), np.empty(n_lanes), np.zeros(n_lanes)
@@ -150,9 +150,9 @@ def _eliminate(systems: np.ndarray, n_lanes: int, tolerance: float) -> np.ndarra
                     rest[lane] -= systems[k, i, lane] * systems[k, j, lane]
             if column == i:
                 for lane in range(n_lanes):
-                    variance = lifted(systems[i, i, lane])
+                    variance = lifted(systems[i, i, lane], systems[i, size, lane], n_rows)
                     rest[lane] += variance - systems[i, i, lane]
-                    kept = rest[lane] > tolerance * variance
+                    kept = variance > 0.0 and rest[lane] > tolerance * variance
                     factors[lane] = 1.0 / np.sqrt(rest[lane]) if kept else 0.0
             for lane in range(n_lanes):
                 systems[i, j, lane] = rest[lane] * factors[lane]
