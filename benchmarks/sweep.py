@@ -2,8 +2,8 @@
 
     python benchmarks/sweep.py [learners | methods | functions | pages | cluster | commands | startup]...
 
-DSUB_BENCH_TABLES may name some of: small, wide, tall, text. A ratio under 2 is followed by its floor: the
-part of the job that is the libraries' own, timed alone. The ratios under 2 are listed again at the end.
+DSUB_BENCH_TABLES may name some of: small, wide, tall, text. A ratio under 2 is followed by its floor, if
+`sweep_floors` has one for the job. The ratios under 2 are listed again at the end.
 """
 
 import os
@@ -178,13 +178,12 @@ def pages() -> None:
         frame = pd.read_parquet(table_path(name))
         model = dsub_dask.DeterministicSubspaceClassifier().fit(frame, "y")
         evaluation, peer = dsub_dask.evaluate(model, frame, "y"), sweep_pages.Pages(model, frame)
+        figures = []
         for plot in sweep_pages.PLOTS:
             draw = partial(getattr(plots, plot), evaluation if plot == "plot_confusion" else model)
-            sides = (lambda draw=draw: png_bytes(draw())), partial(peer.png, plot), floors.blank([draw()])
+            figures.append(draw())
+            sides = (lambda draw=draw: png_bytes(draw())), partial(peer.png, plot), floors.blank(figures[-1:])
             compare(f"{plot}: {name}", *sides)
-        figures = [
-            getattr(plots, p)(evaluation if p == "plot_confusion" else model) for p in sweep_pages.PLOTS
-        ]
         ours = partial(write_report, model, SCRATCH / "sweep.html", evaluation)
         compare(f"write_report: {name}", ours, peer.report, floors.blank(figures))
 

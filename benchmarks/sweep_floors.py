@@ -1,4 +1,4 @@
-"""The sweep's floors: what the libraries take for their part of a job, with none of our work."""
+"""The sweep's floors: the libraries' part of a job, timed alone. Only `on_cluster` includes our work."""
 
 import math
 import os

@@ -69,12 +69,13 @@ class Columns:
         They are float64, or if `narrow` float32 where that holds the values.
         """
         dtype = np.promote_types(self.values.dtype, np.float32 if narrow else np.float64)
-        is_ready = self.values.dtype == dtype and self.values.flags.carray
         width = max(1, _TILE_VALUES // max(1, self.n_rows))
-        buffer = np.empty((0 if is_ready else min(width, len(self)), self.n_rows), dtype)
-        for start in range(0, len(self), width):
-            span = slice(start, min(start + width, len(self)))
-            tile = self.values[span] if is_ready else buffer[: span.stop - start]
-            if not is_ready:
-                tile[:] = self.values[span]
+        spans = (slice(start, min(start + width, len(self))) for start in range(0, len(self), width))
+        if self.values.dtype == dtype and self.values.flags.carray:
+            yield from ((span, self.values[span]) for span in spans)
+            return
+        buffer = np.empty((min(width, len(self)), self.n_rows), dtype)
+        for span in spans:
+            tile = buffer[: span.stop - span.start]
+            tile[:] = self.values[span]
             yield span, tile

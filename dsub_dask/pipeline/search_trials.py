@@ -66,7 +66,7 @@ class Bench:
             features = union(*(trial.subspaces for trial in task))
             holding = [handle for held, handle in self.blocks if len(_among(features, held))]
             source = holding or self.job.reader(features)
-            calls.append((source, self.shared, features, _Orders(task, self.sampling, self.n_members)))
+            calls.append((source, self.shared, features, task, self.sampling, self.n_members))
         # Small trials are mostly Python, so threads would only take the GIL from each other.
         work = sum(trial.subspaces.size for trial in trials) * len(self.sample.target)
         at_once = 1 if work < 2 * _SMALLEST_TASK_WORK else None
@@ -97,15 +97,6 @@ class Bench:
                 held, slots = union(trial.subspaces), trial.subspaces.size
             tasks[-1].append(trial)
         return tasks
-
-
-@dataclass(frozen=True, eq=False)
-class _Orders:
-    """One task's trials, all of one fold."""
-
-    trials: list[Trial]
-    sampling: RowSampling
-    n_members: int
 
 
 def _cut(trials: list[Trial], most_columns: int, most_slots: int) -> Iterator[Trial]:
@@ -141,16 +132,22 @@ def _sample_columns(source: Dataset | list[SampleBlock], sample: Sample, feature
 
 
 def _run_trials(
-    source: Dataset | list[SampleBlock], sample: Sample, features: np.ndarray, orders: _Orders
+    source: Dataset | list[SampleBlock],
+    sample: Sample,
+    features: np.ndarray,
+    trials: list[Trial],
+    sampling: RowSampling,
+    n_members: int,
 ) -> list[np.ndarray | None]:
-    split, sampling = sample.splits[orders.trials[0].fold], orders.sampling
+    """The `trials` are all of one fold."""
+    split = sample.splits[trials[0].fold]
     columns = _sample_columns(source, sample, features)
     trained, tested = columns.take_rows(split.trained), columns.take_rows(split.tested)
     del columns
     target = sample.target.take(split.trained)
     results: list[np.ndarray | None] = []
     prepared_by, prepared, own = None, None, features
-    for trial in orders.trials:
+    for trial in trials:
         learner = trial.learner
         held, slots = np.unique(trial.subspaces, return_inverse=True)
         subspaces, places = list(slots.reshape(trial.subspaces.shape)), np.searchsorted(features, held)
@@ -158,14 +155,14 @@ def _run_trials(
         try:
             if sampling.takes_all(len(target)):
                 if prepared_by != learner.name:
-                    alike = [other.subspaces for other in orders.trials if other.learner.name == learner.name]
+                    alike = [other.subspaces for other in trials if other.learner.name == learner.name]
                     own = union(*alike)
                     prepared = learner.prepare(trained.take(np.searchsorted(features, own)), target)
                     prepared_by = learner.name
                 assert prepared is not None
                 arrays = learner.train(prepared.take(np.searchsorted(own, held)), target, members)
             else:
-                drawn = sampling.rows(target.codes, trial.members.tolist(), orders.n_members)
+                drawn = sampling.rows(target.codes, trial.members.tolist(), n_members)
                 members = [replace(member, rows=rows) for member, rows in zip(members, drawn, strict=True)]
                 arrays = learner.train_on_samples(trained.take(places), target, members)
             layout = Layout.of(subspaces, trained.n_categories[places], target.n_classes)

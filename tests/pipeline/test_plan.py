@@ -107,6 +107,15 @@ def test_with_max_samples_training_holds_only_sampled_rows(table, limit_memory, 
     assert [n_rows for _, n_rows in reads if n_rows != N_ROWS] == [100] * 9
 
 
+def peak_bytes(model, X, y):
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("estimator", ["tree", "nb", "ridge"])
 def test_a_fit_stays_within_its_memory(limit_memory, estimator):
     rng = np.random.default_rng(0)
@@ -114,12 +123,7 @@ def test_a_fit_stays_within_its_memory(limit_memory, estimator):
     model = classifier(estimator, max_features=40, n_estimators=12)
     model.fit(X[:, :50], y)  # Loading the kernels is not the plan's doing.
     limit_memory(16_000_000)
-    tracemalloc.start()
-    try:
-        model.fit(X, y)
-        assert tracemalloc.get_traced_memory()[1] < 16_000_000
-    finally:
-        tracemalloc.stop()
+    assert peak_bytes(model, X, y) < 16_000_000
 
 
 def test_a_member_that_cannot_fit_is_refused_unread_with_settings_that_do(frame, limit_memory, reads):
@@ -196,12 +200,7 @@ def test_many_members_stay_within_the_memory_that_one_needs(limit_memory, estima
     model = classifier(estimator, max_features=size, n_estimators=50)
     model.fit(X, y)
     limit_memory(16_000_000)
-    tracemalloc.start()
-    try:
-        model.fit(X, y)
-        assert tracemalloc.get_traced_memory()[1] < 16_000_000
-    finally:
-        tracemalloc.stop()
+    assert peak_bytes(model, X, y) < 16_000_000
 
 
 def test_qda_members_that_each_copy_the_rows_train_a_few_at_a_time(limit_memory, monkeypatch):

@@ -151,7 +151,8 @@ def cube_votes(
             counts[c] -= 1
             scores[c] = scores[c] - weights[rows[first]] if counts[c] else 0.0  # Leave no rounding behind.
             first += 1
-        if not is_exact and first + stop > before and _is_close(scores):
+        may_drift = not is_exact and first + stop > before
+        if may_drift and _has_rival(scores, scores[first_best(scores)] * (1.0 - _SAFE_MARGIN)):
             # Sliding leaves rounding behind, which must not decide a tie.
             scores[:] = 0.0
             for row in rows[first:stop]:
@@ -161,12 +162,12 @@ def cube_votes(
 
 
 @kernel
-def _is_close(scores: np.ndarray) -> bool:
-    """Whether another class is within rounding of the best."""
-    least, rivals = scores[first_best(scores)] * (1.0 - _SAFE_MARGIN), 0
+def _has_rival(scores: np.ndarray, least: float) -> bool:
+    """Whether a class beside the best is not below `least`."""
+    n_close = 0
     for score in scores:
-        rivals += score >= least
-    return rivals > 1
+        n_close += not score < least
+    return n_close > 1
 
 
 @kernel
@@ -190,10 +191,7 @@ def gaussian_votes(
         for c in range(n_classes):
             scores[c] = densities[c, i]
         votes[i] = first_best(scores)
-        rivals = 0
-        for c in range(n_classes):
-            rivals += not scores[c] < scores[votes[i]] - _SAFE_MARGIN
-        if rivals > 1:
+        if _has_rival(scores, scores[votes[i]] - _SAFE_MARGIN):
             if n_doubts == 0 or gap(queries[i], doubts[n_doubts - 1], scale) > 0.0:
                 doubts[n_doubts] = queries[i]
                 n_doubts += 1
